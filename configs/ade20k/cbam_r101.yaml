@@ -1,0 +1,5 @@
+# CBAM on ADE20K with ResNet-101, on the published schedule.
+base: _base.yaml
+model:
+  encoder: resnet101c
+  head: cbam

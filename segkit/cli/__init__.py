@@ -1,0 +1,35 @@
+"""The command line. Each command imports its code when it runs, so that `--help` answers at once."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from segkit.cli.arguments import parse
+from segkit.errors import SegkitError, out_of_resources
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    # Large tensors on huge pages: most of their page faults go. torch reads this as it starts.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    from segkit.cli import commands
+
+    try:
+        with out_of_resources("Work on less at a time: give --window, or fewer or smaller --scales."):
+            getattr(commands, arguments.command)(arguments)
+    except SegkitError as error:
+        return _fail(str(error), error.exit_status)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if not error.filename:
+            raise
+        return _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.", 2)
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"segkit: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,90 @@
+"""Every command's arguments."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from segkit import __version__
+
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "recipe": {"metavar": "RECIPE", "help": "a YAML file, a run folder, or a name that `segkit recipes` lists"},
+    "model": {"metavar": "MODEL", "help": "a run folder, a .safetensors or .onnx file, or zoo/cityscapes/ccnet_r50"},
+    "overrides": {"metavar": "key=value", "nargs": "*", "default": [], "help": "changes to the config"},
+    "--data": {"metavar": "ROOT", "help": "the dataset's folder"},
+    "--split": {"metavar": "NAME", "help": "the split to score (default: validation)"},
+    "--json": {"action": "store_true", "help": "print one JSON object"},
+    "--scales": {"metavar": "S", "nargs": "+", "type": float, "help": "average over these multiples of the test size"},
+    "--flip": {"action": "store_true", "default": None, "help": "average with the mirrored image"},
+    "--window": {"metavar": ("H", "W"), "nargs": 2, "type": int, "help": "slide a window of this size"},
+    "--device": {"default": "auto", "help": "auto (default), cpu, mps, cuda or cuda:N"},
+    "--precision": {"default": "auto", "choices": ["auto", "fp32", "bf16", "fp16"], "help": "default: the fastest"},
+}
+_HARDWARE = ("--device", "--precision")
+_PROTOCOL = ("--scales", "--flip", "--window")
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    parser = ArgumentParser("segkit", description="Semantic segmentation with attention.")
+    parser.add_argument("--version", action="version", version=f"segkit {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *shared: str) -> Any:
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        subparser.set_defaults(command=name)
+        for argument in shared:
+            subparser.add_argument(argument, **_ARGUMENTS[argument])
+        return subparser.add_argument
+
+    add = command("train", "train a model", "recipe", "overrides", "--data", *_HARDWARE)
+    add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
+    add("--resume", action="store_true", help="continue the run in that folder, or start it if it has no checkpoint")
+    add("--init", metavar="MODEL", help="start from this model's weights")
+
+    add = command("ablate", "train variants over several seeds, and compare them", "recipe", "--data", *_HARDWARE)
+    add("overrides", metavar="key=a,b,c", nargs="+", help="values to compare; a single value holds for all")
+    add("--seeds", metavar="N", type=int, default=3, help="runs of each variant (default: 3)")
+    add("--out", metavar="DIR", help="the folder of the runs; give it again to continue")
+
+    shared = ("model", "overrides", "--data", "--split", *_PROTOCOL, "--json", *_HARDWARE)
+    add = command("evaluate", "score a model on a split", *shared)
+    add("--submission", metavar="DIR", help="also write the files that the benchmark's server takes")
+
+    add = command("score", "score saved masks", "recipe", "overrides", "--data", "--split", "--json")
+    add("--predictions", metavar="DIR", required=True, help="class-index PNGs named after the images")
+
+    add = command("predict", "segment images", "model", *_PROTOCOL, *_HARDWARE)
+    add("inputs", metavar="INPUT", nargs="+", help="images, or folders of them")
+    add("--out", metavar="DIR", required=True, help="gets masks/ and overlays/; finished images are not redone")
+    add("--masks-only", action="store_true", help="write no overlays")
+    add("--color", action="store_true", help="also write RGB masks to colors/")
+    add("--raw-ids", action="store_true", help="also write the dataset's own values to ids/")
+    add("--confidence", action="store_true", help="also write each pixel's probability, 0 to 255, to confidence/")
+    add("--areas", choices=["csv", "json"], help="also write the pixels of each class in each image")
+
+    add = command("check", "read every file of a dataset, and report all problems", "recipe", "overrides", "--data", "--json")
+    add("--sheet", metavar="FILE.jpg", help="also write a contact sheet of augmented samples with their masks")
+
+    add = command("attention", "show where a model looks from one pixel", "model", *_HARDWARE)
+    add("image", metavar="IMAGE")
+    add("--at", metavar=("X", "Y"), nargs=2, type=int, required=True, help="the pixel, from the top left")
+    add("--out", metavar="DIR", required=True)
+
+    add = command("export", "write one ONNX file, checked against torch", "model", "--data")
+    add("--out", metavar="FILE.onnx", required=True)
+    add("--int8", action="store_true", help="quantise, calibrating on the training split")
+
+    add = command("convert", "convert a checkpoint of mmsegmentation's")
+    add("checkpoint", metavar="MMSEG_CHECKPOINT")
+    add("--out", metavar="FILE.safetensors", required=True)
+
+    add = command("report", "write one HTML page about one run, or several side by side")
+    add("runs", metavar="RUN", nargs="+")
+    add("--out", metavar="FILE.html", help="default: report.html in the run's folder, or here for several")
+
+    add = command("recipes", "list the shipped recipes, or print one resolved")
+    add("recipe", nargs="?", **_ARGUMENTS["recipe"])
+    add("overrides", **_ARGUMENTS["overrides"])
+
+    if argv and argv[0] in commands.choices:  # only a parser without subcommands lets overrides follow options
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)

@@ -1,0 +1,147 @@
+"""From a recipe's name or path, its bases and `key=value` overrides, to a `Config`."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from segkit.config.schema import AUTO_KEYS, Config, Section
+from segkit.config.typed_yaml import MAX_BYTES, read_yaml, write_yaml
+from segkit.errors import InputError, suggest
+
+Tree = dict[str, Any]
+Overrides = Iterable[str] | Mapping[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the recipes inside the package; a checkout keeps them beside it.
+_SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """The recipes by name. Files that start with `_` serve only as bases."""
+    paths = sorted(_SHIPPED.rglob("[!_]*.yaml"))
+    return {path.relative_to(_SHIPPED).with_suffix("").as_posix(): path for path in paths}
+
+
+def load_config(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
+    """Resolve a shipped name, a YAML file or a run folder: defaults, then bases, the file, and the overrides."""
+    path = _locate(os.fspath(recipe), Path())
+    name = next((name for name, shipped in shipped_recipes().items() if shipped == path), path.stem)
+    tree = _merge({"name": name}, _read_with_bases(path.resolve(), ()))
+    return parse_config(_merge(tree, _read_overrides(overrides)), recipe)
+
+
+def override(config: Config, overrides: Overrides) -> Config:
+    return parse_config(_merge(_as_tree(config, exclude_unset=True), _read_overrides(overrides)), config.name)
+
+
+def parse_config(tree: Tree, source: object) -> Config:
+    tree, auto = copy.deepcopy(tree), []
+    for section, name in (key.split(".") for key in AUTO_KEYS):
+        if isinstance(tree.get(section), dict) and tree[section].get(name) == "auto":
+            del tree[section][name]
+            auto.append(f"{section}.{name}")
+    try:
+        return Config.model_validate({**tree, "auto": auto})
+    except ValidationError as error:
+        problems = {_key_at(detail["loc"]): detail for detail in error.errors()}
+        raise InputError("\n".join(f"{source}: {_explain(*problem)}" for problem in problems.items())) from None
+
+
+def dump_config(config: Config) -> str:
+    return write_yaml(_as_tree(config, mode="json"))
+
+
+def _as_tree(config: Config, **options: Any) -> Tree:
+    return _merge(config.model_dump(exclude={"auto"}, **options), dict.fromkeys(config.auto, "auto"))
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    before, after = flatten(old), flatten(new)
+    return {key: (before[key], after[key]) for key in _KEYS if before[key] != after[key]}
+
+
+def flatten(section: Section) -> Tree:
+    """Every value by its dotted key."""
+    flat = {}
+    for name, value in section:
+        if isinstance(value, Section):
+            flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+_KEYS = [key for key in flatten(Config()) if key != "auto"]
+
+
+def _key_at(location: tuple[int | str, ...]) -> str:
+    in_section = any(key.startswith(f"{location[0]}.") for key in _KEYS)
+    return ".".join(map(str, location[: 2 if in_section else 1]))
+
+
+def _explain(key: str, detail: Mapping[str, Any]) -> str:
+    if detail["type"] == "extra_forbidden":
+        if isinstance(detail["input"], dict) and detail["input"]:
+            key = f"{key}.{next(iter(detail['input']))}"
+        misplaced = [known for known in _KEYS if known.split(".")[-1] == key.split(".")[-1]]
+        return f"unknown key '{key}'. {suggest(key, misplaced or _KEYS)}"
+    if detail["type"] == "value_error":
+        return f"{key}: {detail['ctx']['error']}."
+    if detail["type"] == "model_type":
+        return f"'{key}' is a section, not a value. Set one of its keys. {suggest(key + '.', _KEYS)}"
+    return f"{key} cannot be {detail['input']!r}. {detail['msg']}."
+
+
+def _locate(recipe: str, beside: Path) -> Path:
+    path = beside / Path(recipe).expanduser()
+    shipped = _SHIPPED / f"{recipe.removesuffix('.yaml')}.yaml"
+    for candidate in (path, shipped, path / "config.yaml"):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"'{recipe}' is neither a file nor a shipped recipe. {suggest(recipe, shipped_recipes())}")
+
+
+def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Tree:
+    if path in children:
+        raise InputError(f"{path} is its own base. Remove the 'base:' line of {children[-1]}.")
+    with path.open("rb") as file:
+        own = read_yaml(file.read(MAX_BYTES + 1), path)
+    if not isinstance(own, dict):
+        raise InputError(f"{path} holds no 'key: value' lines. `segkit recipes demo` prints an example.")
+    bases = own.pop("base", None) or []
+    tree: Tree = {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path)))
+    return _merge(tree, own)
+
+
+def _read_overrides(overrides: Overrides) -> Tree:
+    if isinstance(overrides, Mapping):
+        return _merge({}, overrides)
+    tree: Tree = {}
+    for text in overrides:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise InputError(f"'{text}' is not an override. Write key=value, such as train.steps=1000.")
+        # A folder may be named anything: "2024", "[old] data", "set #2".
+        is_path = key in ("data.root", "data.class_list", "data.images", "data.masks") and value != "null"
+        tree = _merge(tree, {key: value if is_path else read_yaml(value, f"'{text}'", key)})
+    return tree
+
+
+def _merge(below: Tree, above: Mapping[str, Any]) -> Tree:
+    """`above` laid over `below`, section by section. A dotted key reaches into a section."""
+    merged = dict(below)
+    for dotted, value in above.items():
+        key, _, rest = dotted.partition(".")
+        value = {rest: value} if rest else value
+        if isinstance(value, dict) and value:
+            value = _merge(merged[key] if isinstance(merged.get(key), dict) else {}, value)
+        elif value in (None, {}) and key in Config.model_fields and key not in _KEYS:
+            continue  # a section whose keys are all commented out
+        merged[key] = value
+    return merged

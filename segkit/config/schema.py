@@ -1,0 +1,170 @@
+"""Every key, with its type and default. docs/configuration.md explains them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import NonNegativeFloat as Weight
+from pydantic import PositiveInt as Count
+
+
+def _as_list(value: Any) -> Any:
+    """Let `a` and `a,b` stand for lists."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_pair(value: Any) -> Any:
+    """Let `512` and `512x1024` stand for pairs."""
+    items = _as_list(re.sub("[xX]", ",", value) if isinstance(value, str) else value)
+    return items * 2 if len(items) == 1 else items
+
+
+Listed = BeforeValidator(_as_list)
+Side = Annotated[int, Field(ge=1, le=16384)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair)]
+Scale = Annotated[float, Field(ge=0.05, le=16)]
+Byte = Annotated[int, Field(ge=0, le=255)]
+Rgb = tuple[Byte, Byte, Byte]
+Share = Annotated[float, Field(ge=0, lt=1)]
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class DataConfig(Section):
+    format: Literal["cityscapes", "ade20k", "camvid", "voc", "scenes", "custom"] = "custom"
+    root: UserPath | None = None
+    train_split: str = "train"
+    val_split: str = "val"
+    workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    mask_frame: Literal["upright", "stored"] = "upright"
+    # The rest describe a custom folder. None means "find it out".
+    layout: Literal["masks", "labelme", "coco"] | None = None
+    images: str | None = None
+    masks: str | None = None
+    mask_suffix: str | None = None
+    classes: Annotated[tuple[str, ...], Listed] | None = None
+    class_list: UserPath | None = None
+    values: Annotated[tuple[Annotated[int, Field(ge=0, le=65535)] | Rgb, ...], Listed] | None = None
+    threshold: Annotated[int, Field(ge=1, le=255)] | None = None
+    ignore: Annotated[tuple[int | Rgb | str, ...], Listed] | None = None
+    val_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    split_seed: Annotated[int, Field(ge=0)] = 0
+
+
+class ModelConfig(Section):
+    encoder: str = "resnet50"
+    pretrained: Annotated[bool | UserPath, Field(union_mode="left_to_right")] = False
+    output_stride: Literal[8, 16] = 8
+    multi_grid: Annotated[tuple[Count, ...], Listed] = ()
+    encoder_gate: Literal["se", "cbam"] | None = None
+    encoder_nonlocal: Annotated[tuple[Annotated[int, Field(ge=1, le=4)], ...], Listed] = ()
+    head: Annotated[str, AfterValidator(str.lower)] = "ccnet"
+    width: Annotated[int, Field(ge=1, le=8192)] | None = None
+    dropout: Share = 0.1
+    aux: bool = True
+    align_corners: bool = False
+    recurrence: Annotated[int, Field(ge=1, le=16)] = 2
+    category_consistent: bool = False
+    nonlocal_mode: Literal["gaussian", "embedded_gaussian", "dot_product", "concatenation"] = "embedded_gaussian"
+    nonlocal_scale: bool = True
+    nonlocal_subsample: bool = False
+    nonlocal_reduction: Count = 2
+    danet_branches: Literal["both", "position", "channel"] = "both"
+    position_reduction: Count = 8
+    channel_sign: Literal["code", "paper"] = "code"
+    sca_variant: Literal["S", "C", "C-S", "S-C"] = "C-S"
+    sca_layers: Annotated[int, Field(ge=1, le=16)] = 2
+
+
+class AugmentConfig(Section):
+    scale: Annotated[tuple[Scale, Scale], BeforeValidator(_as_pair)] = (0.5, 2.0)
+    fit: Size | None = None
+    max_class_share: Annotated[float, Field(gt=0, le=1)] = 0.75
+    flip: bool = True
+    photometric: bool = True
+    extra: dict[str, dict[str, Any] | None] = {}
+
+
+class TrainConfig(Section):
+    steps: Count = 40_000
+    batch_size: Count = 8
+    crop: Size = (512, 512)
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    lr: Weight = 0.01
+    head_lr_multiplier: Weight = 1.0
+    final_lr_share: Annotated[float, Field(ge=0, le=1)] = 0.01
+    poly_power: Weight = 0.9
+    warmup: Share = 0.0
+    momentum: Share = 0.9
+    weight_decay: Weight = 5e-4
+    coarse_share: Share = 0.0
+    ema: Share = 0.0
+    freeze_bn: bool = False
+    accumulate: Count = 1
+    checkpoint_activations: bool = False
+    validate_every: Count = 4000
+    checkpoint_every: Count = 1000
+    tensorboard: bool = False
+
+
+class LossConfig(Section):
+    cross_entropy: Weight = 1.0
+    dice: Weight = 0.0
+    lovasz: Weight = 0.0
+    aux_weight: Weight = 0.4
+    consistency_weight: Weight = 1.0
+    divisor: Literal["valid", "all"] = "valid"
+    class_weights: Annotated[tuple[Weight, ...], Listed] | None = None
+    class_balance: Annotated[float, Field(ge=0, le=2)] = 0.0
+    ohem: bool = False
+    ohem_threshold: Share = 0.7
+    ohem_min_kept: Count = 100_000
+
+    @model_validator(mode="after")
+    def _has_a_term(self) -> Self:
+        if not (self.cross_entropy or self.dice or self.lovasz):
+            raise ValueError("cross_entropy, dice and lovasz are all 0; give one of them a weight")
+        return self
+
+
+class TestConfig(Section):
+    fit: Size | None = None
+    scales: Annotated[tuple[Scale, ...], Field(min_length=1), Listed] = (1.0,)
+    flip: bool = False
+    window: Size | None = None
+    stride: Size | None = None
+    tile: Size = (512, 512)
+    unscored: Annotated[tuple[str, ...], Listed] = ()
+
+    @model_validator(mode="after")
+    def _windows_cover_the_image(self) -> Self:
+        if self.stride and not self.window:
+            raise ValueError("test.stride needs test.window; set both or neither")
+        if self.stride and self.window and any(s > w for s, w in zip(self.stride, self.window, strict=True)):
+            raise ValueError("test.stride is larger than test.window, which would skip pixels; lower it")
+        return self
+
+
+class Config(Section):
+    name: str = "run"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    augment: AugmentConfig = AugmentConfig()
+    train: TrainConfig = TrainConfig()
+    loss: LossConfig = LossConfig()
+    test: TestConfig = TestConfig()
+    auto: tuple[str, ...] = ()
+    """The keys that were set to `auto`. Training picks their values from the data."""
+
+
+AUTO_KEYS = (
+    *("data.val_share", "model.encoder", "model.head", "augment.fit", "loss.class_balance", "test.fit", "test.tile"),
+    *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
+)

@@ -1,0 +1,1 @@
+"""Datasets as they lie on disk, checked, and turned into a stream of training batches."""

@@ -1,0 +1,118 @@
+"""Everything that is wrong with a dataset, at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from segkit.console import format_table
+from segkit.data.dataset import Dataset
+from segkit.data.survey import Problem, Survey, survey
+from segkit.errors import InputError
+from segkit.labels import IGNORE, UNKNOWN, LabelSpace
+
+PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Findings:
+    labels: LabelSpace
+    surveys: dict[str, Survey]
+    images: dict[str, int]
+    problems: list[Problem]
+
+    def pixels(self, split: str) -> np.ndarray:
+        return _pixels(self.surveys[split], self.labels)
+
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.stops_training]
+
+    def raise_errors(self) -> None:
+        if errors := self.errors():
+            raise InputError(f"The data cannot be used as it is.\n{describe(errors)}")
+
+    def as_json(self) -> dict[str, Any]:
+        by_split = {split: self.pixels(split) for split in self.surveys}
+        total = sum(by_split.values(), np.zeros(256, np.int64))
+        return {
+            "images": sum(self.images.values()),
+            "splits": self.images,
+            "classes": [
+                {"name": name, "pixels": int(total[i]), "splits": {s: int(n[i]) for s, n in by_split.items()}}
+                for i, name in enumerate(self.labels.names)
+            ],
+            "ignored_pixels": int(total[IGNORE]),
+            "problems": [problem.model_dump() for problem in self.problems],
+        }
+
+    def as_table(self) -> str:
+        counts = [self.pixels(split) for split in self.surveys]
+        rows = [
+            [name, *(f"{pixels[index]:,} ({pixels[index] / max(pixels.sum(), 1):6.2%})" for pixels in counts)]
+            for index, name in [*enumerate(self.labels.names), (IGNORE, "(ignored)")]
+        ]
+        return format_table(["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())], rows)
+
+
+def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str]) -> Findings:
+    """Read `splits`, of which the first is for training. A fault stops training only in the `needed` ones."""
+    samples = {split: dataset.samples(split) for split in splits}
+    surveys = {split: survey(samples[split], f"Checking {split}") for split in samples}
+    problems = []
+    for split, found in surveys.items():
+        faults = [*found.problems, *_stray_values(found, dataset.labels)]
+        if not faults and split in needed and not _pixels(found, dataset.labels)[:IGNORE].any():
+            message = f"The '{split}' split has no pixel of any class. Check its masks, and data.ignore."
+            faults.append(Problem(kind="nothing labelled", message=message))
+        problems += [fault.model_copy(update={"stops_training": split in needed}) for fault in faults]
+        problems += _absent_classes(split, found, dataset.labels)
+    problems += _leaks(surveys)
+    return Findings(dataset.labels, surveys, {split: len(found) for split, found in samples.items()}, problems)
+
+
+def describe(problems: Sequence[Problem]) -> str:
+    lines = []
+    by_kind = sorted(problems, key=lambda problem: (not problem.stops_training, problem.kind))
+    for (stops, kind), group in groupby(by_kind, lambda problem: (problem.stops_training, problem.kind)):
+        messages = [problem.message for problem in group]
+        lines.append(f"{'Error' if stops else 'Notice'}: {kind} ({len(messages):,})")
+        lines += (f"  {message}" for message in messages[:PROBLEMS_SHOWN])
+        if len(messages) > PROBLEMS_SHOWN:
+            lines.append(f"  and {len(messages) - PROBLEMS_SHOWN:,} more, which `segkit check --json` lists")
+    return "\n".join(lines)
+
+
+def _pixels(found: Survey, labels: LabelSpace) -> np.ndarray:
+    """The count of each class, and at IGNORE of ignored pixels."""
+    pixels = np.zeros(256, np.int64)
+    for value, usage in found.values.items():
+        if (index := labels.classes_of(np.array(value))) != UNKNOWN:
+            pixels[index] += usage.pixels
+    return pixels
+
+
+def _stray_values(found: Survey, labels: LabelSpace) -> Iterator[Problem]:
+    for value, usage in found.values.items():
+        if labels.classes_of(np.array(value)) == UNKNOWN:
+            more = f" It is in {usage.files:,} masks." if usage.files > len(usage.examples) else ""
+            for file, pixels in usage.examples:
+                yield Problem(kind="stray value", file=file, message=labels.describe_stray(file, value, pixels) + more)
+
+
+def _absent_classes(split: str, found: Survey, labels: LabelSpace) -> Iterator[Problem]:
+    for name, pixels in zip(labels.names, _pixels(found, labels), strict=False):
+        if not pixels:
+            message = f"'{name}' has no pixel in the '{split}' split. Add examples if it should be learnt and scored."
+            yield Problem(kind="absent class", message=message, stops_training=False)
+
+
+def _leaks(surveys: dict[str, Survey]) -> Iterator[Problem]:
+    (first, training), *others = surveys.items()
+    trained_on = {content: path for path, content in training.contents.items()}
+    for split, found in others:
+        for path, content in found.contents.items():
+            if content in trained_on:
+                message = f"{path} ({split}) is {trained_on[content]} ({first}), which flatters the score. Remove one."
+                yield Problem(kind="image in two splits", file=path, message=message, stops_training=False)

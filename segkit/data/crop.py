@@ -1,0 +1,58 @@
+"""Random scaling and cropping in one step. The crop is chosen first, so no pixel is resized to be thrown away."""
+
+import cv2
+import numpy as np
+
+from segkit.config import AugmentConfig
+from segkit.images import fit_inside
+from segkit.labels import IGNORE
+
+REDRAWS = 10
+
+
+def random_scaled_crop(
+    image: np.ndarray, mask: np.ndarray, crop: tuple[int, int], config: AugmentConfig, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """At most `crop` in size: smaller where the scaled image is."""
+    scaled = fit_inside(mask.shape, config.fit, rng.uniform(*sorted(config.scale)))
+    size = min(crop[0], scaled[0]), min(crop[1], scaled[1])
+    for _ in range(1 + REDRAWS):
+        corner = int(rng.integers(scaled[0] - size[0] + 1)), int(rng.integers(scaled[1] - size[1] + 1))
+        part = crop_of_scaled_mask(mask, scaled, corner, size)
+        if size == scaled or config.max_class_share == 1 or _largest_share(part) < config.max_class_share:
+            break
+    return crop_of_scaled_image(image, scaled, corner, size), part
+
+
+def crop_of_scaled_mask(
+    mask: np.ndarray, scaled: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]
+) -> np.ndarray:
+    """Each pixel takes the label under its centre, which keeps the mask in line with the image."""
+    rows, columns = (
+        (2 * np.arange(start, start + count) + 1) * own // (2 * new)
+        for start, count, own, new in zip(corner, size, mask.shape, scaled, strict=True)
+    )
+    return mask[:, columns[0] : columns[-1] + 1][rows].take(columns - columns[0], axis=1)
+
+
+def crop_of_scaled_image(
+    image: np.ndarray, scaled: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]
+) -> np.ndarray:
+    """What `cv2.resize` with INTER_LINEAR and then a crop would give."""
+    step = np.divide(image.shape[:2], scaled)
+    origin = (np.array(corner) + 0.5) * step - 0.5
+    # warpAffine takes no image with a side over 32,767, so hand it only the part that it reads.
+    first, last = np.maximum(origin, 0).astype(int), (origin + step * size).astype(int) + 2
+    top, left = origin - first
+    return cv2.warpAffine(
+        image[first[0] : last[0], first[1] : last[1]],
+        np.array([[step[1], 0, left], [0, step[0], top]]),
+        size[::-1],
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+
+
+def _largest_share(mask: np.ndarray) -> float:
+    counts = cv2.calcHist([mask], [0], None, [256], [0, 256]).ravel()[:IGNORE]
+    return counts.max() / counts.sum() if counts.any() else 1.0

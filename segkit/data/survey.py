@@ -1,0 +1,142 @@
+"""Reading every file of a split once: what is wrong with it, and which raw values its masks hold."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from pydantic import BaseModel
+
+from segkit import distributed
+from segkit.console import progress
+from segkit.data.sample import Sample
+from segkit.errors import InputError
+from segkit.files import cache_folder, digest, stamp, write_atomically
+from segkit.images import read_image
+from segkit.threads import map_ahead
+
+VERSION = 1
+FILES_NAMED = 5
+MAX_VALUES = 4096
+"""More raw values than this are noise, whatever they mean, and no more are recorded."""
+
+
+class Problem(BaseModel):
+    kind: str
+    file: str | None = None
+    message: str
+    stops_training: bool = True
+
+
+class Usage(BaseModel):
+    """Where one raw value occurs."""
+
+    pixels: int = 0
+    files: int = 0
+    examples: list[tuple[str, int]] = []
+    """The first few files, each with its count of such pixels."""
+
+
+class Survey(BaseModel):
+    problems: list[Problem] = []
+    values: dict[int, Usage] = {}
+    sizes: list[tuple[int, int]] = []
+    contents: dict[str, str] = {}
+    """For each image's path, a hash of its pixels."""
+
+    def add(self, other: "Survey") -> "Survey":
+        self.problems += other.problems
+        self.sizes += other.sizes
+        self.contents |= other.contents
+        for value, usage in other.values.items():
+            self.count(value, usage.pixels, usage.files, usage.examples)
+        return self
+
+    def count(self, value: int, pixels: int, files: int, examples: list[tuple[str, int]]) -> None:
+        if value not in self.values:
+            if len(self.values) > MAX_VALUES:
+                return
+            self.values[value] = Usage()
+        usage = self.values[value]
+        usage.pixels += pixels
+        usage.files += files
+        usage.examples += examples[: FILES_NAMED - len(usage.examples)]
+
+    def typical_size(self) -> tuple[int, int]:
+        return sorted(self.sizes, key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
+
+
+def survey(samples: Sequence[Sample], title: str = "Checking") -> Survey:
+    """Shared out among the processes, and kept in the cache until one of the files changes."""
+    total = Survey()
+    for part in distributed.on_each(lambda: _cached(distributed.shard(samples), title)):
+        total.add(part)
+    return total
+
+
+def _cached(samples: Sequence[Sample], title: str) -> Survey:
+    files = (path for sample in samples for path in (sample.image, sample.mask) if path)
+    stamps = (stamp(path) if path.exists() else str(path) for path in files)
+    # What a drawing yields depends on the class names that other files bring.
+    readings = Counter((sample.mask_as_stored, getattr(sample.draw, "names", ())) for sample in samples)
+    path = cache_folder() / "surveys" / f"{digest([str(VERSION), str(readings), *stamps])}.json"
+    with suppress(OSError, ValueError):
+        return Survey.model_validate_json(path.read_bytes())
+    result = _read_all(samples, title)
+    if not result.problems:  # a problem can go away with no change to the file, as a missing permission does
+        with suppress(OSError, ValueError):
+            write_atomically(path, result.model_dump_json().encode(), sync=False)
+    return result
+
+
+def _read_all(samples: Sequence[Sample], title: str) -> Survey:
+    total = Survey()
+    with progress(title, len(samples)) as advance:
+        for one in map_ahead(_inspect, samples):
+            total.add(one)
+            advance()
+    return total
+
+
+def _inspect(sample: Sample) -> Survey:
+    found = Survey()
+
+    def note(kind: str, file: object, error: InputError) -> Survey:
+        found.problems.append(Problem(kind=kind, file=str(file), message=str(error)))
+        return found
+
+    try:
+        sample.require_files()
+    except InputError as error:
+        return note("missing partner", sample.image if sample.image.exists() else sample.mask, error)
+    image = None
+    try:
+        image = read_image(sample.image)
+        found.sizes.append(image.shape[:2])
+        found.contents[str(sample.image)] = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
+    except InputError as error:
+        note("unreadable file", sample.image, error)
+    if sample.mask is None:
+        return found
+    try:
+        raw = sample.read_mask()
+    except InputError as error:
+        return note("unreadable file", sample.mask, error)
+    for value, pixels in zip(*count_values(raw), strict=True):
+        found.count(value, pixels, 1, [(str(sample.mask), pixels)])
+    try:
+        if image is not None:
+            sample.require_same_size(image, raw)
+    except InputError as error:
+        note("size mismatch", sample.mask, error)
+    return found
+
+
+def count_values(raw: np.ndarray) -> tuple[list[int], list[int]]:
+    """The values in a mask, and how often each occurs. Masks are mostly long runs, so runs are what is counted."""
+    flat = raw.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    values, which = np.unique(flat[starts], return_inverse=True)
+    pixels = np.bincount(which, np.diff(starts, append=flat.size)).astype(np.int64)
+    return values[: MAX_VALUES + 1].tolist(), pixels[: MAX_VALUES + 1].tolist()

@@ -1,0 +1,81 @@
+"""Augmentation. This is the only module that touches albumentations."""
+
+import inspect
+import os
+import random
+from typing import Any
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+
+from segkit.config import AugmentConfig
+from segkit.data.crop import random_scaled_crop
+from segkit.errors import InputError, suggest
+from segkit.labels import IGNORE
+
+with patch.dict(os.environ, NO_ALBUMENTATIONS_UPDATE="1"):  # or it asks PyPI for its latest version on import
+    import albumentations as A
+
+MEAN_COLOR = (124, 116, 104)
+
+
+class Augmentation:
+    """From a whole image and its classes to one training crop, as a function of the generator alone."""
+
+    def __init__(self, config: AugmentConfig, crop: tuple[int, int]) -> None:
+        self.config, self.crop = config, crop
+        steps = [A.HorizontalFlip(p=0.5)] if config.flip else []
+        if config.photometric:
+            steps += [
+                A.RandomBrightnessContrast(brightness_limit=32 / 255, contrast_limit=0, p=0.5),
+                A.RandomBrightnessContrast(brightness_limit=0, contrast_limit=0.5, p=0.5),
+                _Saturation(p=0.5),
+                A.HueSaturationValue(hue_shift_limit=18, sat_shift_limit=0, val_shift_limit=0, p=0.5),
+            ]
+        steps += [_named(name, arguments or {}) for name, arguments in config.extra.items()]
+        self.pipeline = A.Compose(steps)
+
+    def __call__(self, image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        image, mask = random_scaled_crop(image, mask, self.crop, self.config, rng)
+        # Not `seed=`: that gives every transform the same coin, and every worker the same draws.
+        self.pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
+        try:
+            result = self.pipeline(image=image, mask=mask)
+        except Exception as error:  # albumentations has no common type
+            raise InputError(f"augment.extra failed on a crop of {mask.shape} ({error}). Change it.") from error
+        if getattr(result["image"], "dtype", None) != np.uint8 or result["image"].shape[2:] != (3,):
+            raise InputError("augment.extra must keep images as 8-bit RGB; the model normalises them. Remove that step.")
+        return _to_size(result["image"], self.crop, MEAN_COLOR), _to_size(result["mask"], self.crop, (IGNORE,))
+
+
+def _to_size(pixels: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
+    pixels = pixels[: size[0], : size[1]]
+    below, right = size[0] - pixels.shape[0], size[1] - pixels.shape[1]
+    return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill)
+
+
+class _Saturation(A.ImageOnlyTransform):
+    """Multiplies the S of HSV. albumentations' own add to it, or blend with grey."""
+
+    def get_params(self) -> dict[str, float]:
+        return {"gain": self.py_random.uniform(0.5, 1.5)}
+
+    def apply(self, img: np.ndarray, gain: float = 1.0, **params: Any) -> np.ndarray:
+        hsv = cv2.transform(cv2.cvtColor(img, cv2.COLOR_RGB2HSV), np.diag([1, gain, 1]))
+        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+
+
+def _named(name: str, arguments: dict[str, Any]) -> Any:
+    known = {key: kind for key, kind in vars(A).items() if inspect.isclass(kind) and issubclass(kind, A.BasicTransform)}
+    if name not in known:
+        raise InputError(f"augment.extra: albumentations has no '{name}'. {suggest(name, known)}")
+    accepted = inspect.signature(known[name]).parameters
+    for key in arguments.keys() - accepted.keys():  # albumentations would only warn
+        raise InputError(f"augment.extra.{name} has no argument '{key}'. {suggest(key, accepted)}")
+    # Left alone, what a transform uncovers would be labelled as class 0.
+    fills = {"fill_mask": IGNORE, "fill": MEAN_COLOR} if "fill_mask" in accepted else {}
+    try:
+        return known[name](**{**fills, **arguments})
+    except (ValueError, TypeError) as error:
+        raise InputError(f"augment.extra.{name}: {' '.join(str(error).split())[:300]}") from None

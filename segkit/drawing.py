@@ -1,0 +1,87 @@
+"""Pictures for people: overlays with a legend, and an image beside its truth, prediction and errors."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from segkit.images import fit_inside
+from segkit.labels import IGNORE, LabelSpace
+
+LEGEND_CLASSES = 30
+MAX_JPEG_SIDE = 60_000
+ROWS_AT_ONCE = 256
+
+
+@lru_cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    # matplotlib's font has far more scripts than Pillow's own. Finding it does not import matplotlib.
+    package = Path(getattr(find_spec("matplotlib"), "origin", "")).parent
+    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
+
+
+def class_areas(mask: np.ndarray) -> np.ndarray:
+    """The pixels of each of the 256 values. OpenCV counts in floats, which are exact only up to 2**24."""
+    flat = mask.reshape(-1, 1)
+    parts = (flat[start : start + 2**24] for start in range(0, len(flat), 2**24))
+    return np.sum([cv2.calcHist([part.T], [0], None, [256], [0, 256]).ravel() for part in parts], 0, dtype=np.int64)
+
+
+def blend(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, out: np.ndarray | None = None) -> np.ndarray:
+    out = np.empty_like(image) if out is None else out
+    for top in range(0, len(image), ROWS_AT_ONCE):
+        rows = slice(top, min(top + ROWS_AT_ONCE, len(image)))
+        out[rows] = cv2.addWeighted(image[rows], 0.5, labels.paint(mask[rows]), 0.5, 0)
+    return out
+
+
+def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace) -> np.ndarray:
+    """The classes' colours over the image, and below it a legend of those present, largest first."""
+    areas = class_areas(mask)[: len(labels)]
+    present = [int(index) for index in np.argsort(-areas, kind="stable")[:LEGEND_CLASSES] if areas[index]]
+    if max(mask.shape) > MAX_JPEG_SIDE:
+        image, mask = shrink(image, mask, MAX_JPEG_SIDE)
+    key = legend(labels, present, image.shape[1])
+    picture = np.empty((len(image) + len(key), *image.shape[1:]), np.uint8)
+    picture[len(image) :] = key
+    return blend(image, mask, labels, picture)
+
+
+def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray:
+    size = min(max(width // 60, 10), 96)
+    font, line, gap = _font(size), round(1.5 * size), size // 2
+    names = {index: " ".join(labels.names[index].split())[:60] for index in classes}
+    x, y, places = gap, gap, {}
+    for index, name in names.items():
+        extent = size + gap + round(font.getlength(name)) + size
+        if x > gap and x + extent - size > width:
+            x, y = gap, y + line
+        places[index] = x, y
+        x += extent
+    canvas = Image.new("RGB", (width, y + line), "white")
+    pen = ImageDraw.Draw(canvas)
+    for index, (x, y) in places.items():
+        pen.rectangle((x, y, x + size, y + size), labels.colors[index], outline="gray")
+        pen.text((x + size + gap, y + size / 2), names[index], "black", font, anchor="lm")
+    return np.asarray(canvas)
+
+
+def shrink(image: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Both with no side longer than `side`."""
+    size = fit_inside(mask.shape, None, min(side / max(mask.shape), 1))[::-1]
+    return (
+        cv2.resize(image, size, interpolation=cv2.INTER_AREA),
+        cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT),
+    )
+
+
+def comparison(image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, labels: LabelSpace) -> np.ndarray:
+    """Side by side: the image, the truth, the prediction, and in red the pixels that are wrong."""
+    (_, truth), (image, predicted) = shrink(image, truth, 480), shrink(image, predicted, 480)
+    errors = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) // 2 + 110, cv2.COLOR_GRAY2RGB)
+    errors[(truth != predicted) & (truth != IGNORE)] = (225, 30, 45)
+    return np.hstack([image, labels.paint(truth), labels.paint(predicted), errors])

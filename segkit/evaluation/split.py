@@ -1,0 +1,132 @@
+"""A Predictor, or saved masks, scored over a split."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from segkit import distributed
+from segkit.config import Config, differences, load_config, override
+from segkit.config.recipes import Overrides
+from segkit.console import progress, say
+from segkit.data.dataset import Dataset, open_dataset
+from segkit.data.sample import Sample
+from segkit.errors import InputError
+from segkit.evaluation.saved_masks import Submission, find_predictions, read_prediction
+from segkit.evaluation.scores import Scores, scored_classes, summarise
+from segkit.evaluation.tally import Tally
+from segkit.images import read_image
+from segkit.inference import Predictor, load
+from segkit.labels import IGNORE, LabelSpace
+from segkit.models.card import Card
+from segkit.models.locate import ModelName
+from segkit.models.weights import read_card
+from segkit.runs import Run
+from segkit.threads import map_ahead
+
+Folder = str | os.PathLike[str]
+
+
+def evaluate(
+    model: ModelName,
+    overrides: Overrides = (),
+    *,
+    data: Folder | None = None,
+    split: str | None = None,
+    submission: Folder | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    **protocol: object,
+) -> Scores:
+    """Score a model on a split, by default its run's validation split. `protocol` is as for `segkit.load`."""
+    predictor = load(model, device=device, precision=precision, **protocol)
+    stored = _with_run_data(predictor.card.config, Path(model).expanduser())
+    config = _with_data(override(stored, overrides), data)
+    for key in differences(stored, config):
+        if not key.startswith(("data.", "test.")):
+            raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
+    predictor = Predictor(predictor.network, Card(config, predictor.labels), predictor.hardware)
+    with distributed.process_group(predictor.hardware.device):
+        dataset, samples = _open(config, predictor.labels, split)
+        keep = distributed.on_first(lambda: Submission.start(Path(submission), config, dataset.labels)) if submission else None
+        return summarise(tally_predictions(predictor, samples, dataset.labels, keep=keep), config, predictor.labels)
+
+
+def score(
+    recipe: Folder, predictions: Folder, overrides: Overrides = (), *, data: Folder | None = None, split: str | None = None
+) -> Scores:
+    """Score saved class-index masks against a recipe's or a run's data."""
+    config = _with_data(load_config(recipe, overrides), data)
+    known = read_card(Run(Path(recipe)).weights()).labels if Run(Path(recipe)).last.is_file() else None
+    dataset, samples = _open(config, known, split)
+    files = find_predictions(Path(predictions).expanduser(), samples)
+
+    def count(sample: Sample) -> Tally:
+        truth = dataset.labels.encode(sample.read_mask(), sample.mask)
+        return Tally.of(sample, truth, read_prediction(files[sample.id], truth, dataset.labels), dataset.labels, True)
+
+    return summarise(_total(map_ahead(count, samples), len(samples), dataset.labels), config, dataset.labels)
+
+
+def tally_predictions(
+    predictor: Predictor,
+    samples: Sequence[Sample],
+    labels: LabelSpace,
+    *,
+    full: bool = True,
+    keep: Callable[[Sample, np.ndarray], None] | None = None,
+) -> Tally:
+    """Each process predicts its share, and all get the total. `keep` is shown each prediction."""
+
+    def read(sample: Sample) -> tuple[Sample, np.ndarray, np.ndarray]:
+        if sample.mask is None:
+            image = read_image(sample.image)
+            return sample, image, np.full(image.shape[:2], IGNORE, np.uint8)
+        image, raw = sample.read()
+        return sample, image, labels.encode(raw, sample.mask)
+
+    def tallies(share: Sequence[Sample]) -> Iterator[Tally]:
+        for sample, image, truth in map_ahead(read, share):
+            predicted = predictor.predict(image)
+            if keep:
+                keep(sample, predicted)
+            yield Tally.of(sample, truth, predicted, labels, full)
+
+    share, total = distributed.shard(samples), Tally.empty(len(labels))
+    for part in distributed.on_each(lambda: _total(tallies(share), len(share), labels)):
+        total.add(part)
+    return total
+
+
+def _total(tallies: Iterable[Tally], count: int, labels: LabelSpace) -> Tally:
+    total = Tally.empty(len(labels))
+    with progress("Scoring", count) as advance:
+        for tally in tallies:
+            total.add(tally)
+            advance()
+    return total
+
+
+def _open(config: Config, known: LabelSpace | None, split: str | None) -> tuple[Dataset, list[Sample]]:
+    dataset = open_dataset(config.data, known)
+    samples = dataset.samples(split or config.data.val_split)
+    for note in dataset.notes:
+        say(note)
+    # Mistakes that would otherwise show only after the last image.
+    scored_classes(config, dataset.labels)
+    for sample in samples:
+        sample.require_files()
+    return dataset, samples
+
+
+def _with_data(config: Config, data: Folder | None) -> Config:
+    return override(config, {"data.root": data}) if data else config
+
+
+def _with_run_data(config: Config, model: Path) -> Config:
+    """Weights hold no paths. Those that still lie in their run's folder take the run's."""
+    run = Run(model if model.is_dir() else model.parent)
+    if run.config.is_file() and (model.is_dir() or model in (run.best, run.last)):
+        return config.model_copy(update={"data": load_config(run.config).data})
+    return config

@@ -1,0 +1,150 @@
+"""Image and mask files, to and from arrays."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+
+from segkit.errors import InputError
+from segkit.labels import COLOR, Color
+
+# Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm"}
+MAX_PIXELS = 500_000_000
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """The image with only its header read. Any failure while it is open becomes an error that names the file."""
+    try:
+        with path.open("rb") as file:
+            image = _identify(file)
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(
+                    f"{path} is {image.width:,} x {image.height:,}, over the limit of {MAX_PIXELS // 10**6} "
+                    "megapixels. Cut it into parts."
+                )
+            yield image
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Replace it with a whole copy, or remove it.") from None
+
+
+def _identify(file: io.BufferedReader) -> Image.Image:
+    """`Image.open` without its size limit, which is lower than ours and can be lifted only for the whole process."""
+    Image.init()
+    prefix = file.peek(16)[:16]
+    for name in _FORMATS:
+        reader, accepts = Image.OPEN[name]
+        if accepts and accepts(prefix) is True:
+            return reader(file, "")
+    raise UnidentifiedImageError(f"it is none of {', '.join(_FORMATS)}")
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation: 1 is upright, and 5 to 8 swap the sides."""
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def read_image(source: ImageLike) -> np.ndarray:
+    """A path, PIL image or array as upright RGB, uint8 [H,W,3]."""
+    if isinstance(source, np.ndarray):
+        return _array_as_rgb(source)
+    if isinstance(source, Image.Image):
+        return _as_rgb(ImageOps.exif_transpose(source), "The image")
+    path = Path(source).expanduser()
+    with open_image(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return _as_rgb(image, path)
+
+
+def _as_rgb(image: Image.Image, name: object) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+            raise InputError(f"{name} holds 32-bit values, whose range is unknown. Save it with 8 or 16 bits.")
+        return _array_as_rgb(values.astype(np.uint16))
+    if image.mode == "P":
+        image = image.convert("RGBA")  # the way out of a palette that takes any transparency
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _array_as_rgb(array: np.ndarray) -> np.ndarray:
+    array = array[..., None] if array.ndim == 2 else array
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
+        raise InputError(f"The image array has shape {array.shape}. Give [H,W,3] RGB, [H,W,4] RGBA or [H,W] grey.")
+    if array.dtype == np.uint16:
+        array = (array >> 8).astype(np.uint8)
+    elif array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
+        array = np.rint(array * 255).astype(np.uint8)
+    elif array.dtype != np.uint8:
+        raise InputError(f"The image array is {array.dtype}. Give uint8, uint16, or floats from 0 to 1.")
+    return array.repeat(3, axis=2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """A mask's raw values, [H,W]: grey levels, palette indices or packed colours. A grey colour is its level."""
+    with open_image(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode in ("RGB", "RGBA", "CMYK"):
+            packed = np.frombuffer(image.convert("RGB").tobytes("raw", "BGRX"), "<u4") & 0xFFFFFF
+            blue = packed & 255
+            return np.where(packed == blue * 0x010101, blue, packed | COLOR).reshape(image.height, image.width)
+        values = np.asarray(image.convert("L") if image.mode in ("1", "LA") else image)
+        if values.dtype != np.uint8:
+            if values.ndim != 2 or not np.array_equal(values, values.clip(0, 65535) // 1):
+                raise InputError(f"{path} holds values other than whole numbers from 0 to 65535. Save class numbers.")
+            return values.astype(np.uint16)
+        return values
+
+
+def encode_png(pixels: np.ndarray, palette: tuple[Color, ...] = (), comment: str = "") -> bytes:
+    image = Image.fromarray(pixels)
+    if palette:
+        # A full palette keeps the file at 8 bits a pixel, which every reader takes.
+        image.putpalette(np.array(palette, np.uint8).tobytes().ljust(768, b"\0"))
+    text = PngImagePlugin.PngInfo()
+    if comment:
+        text.add_text("comment", comment)
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", pnginfo=text, compress_level=2)
+    return buffer.getvalue()
+
+
+def encode_jpeg(pixels: np.ndarray, comment: str = "") -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=90, comment=comment)
+    return buffer.getvalue()
+
+
+def read_comment(path: Path) -> str:
+    """The comment that `encode_png` or `encode_jpeg` stored."""
+    with open_image(path) as image:
+        comment = image.info.get("comment", "")
+    return comment.decode(errors="replace") if isinstance(comment, bytes) else comment
+
+
+def fit_inside(size: tuple[int, int], box: tuple[int, int] | None, scale: float = 1.0) -> tuple[int, int]:
+    """`size` scaled to fit inside `scale` times the box, long side to long side. With no box, `size` is the box."""
+    if box:
+        scale *= min(max(box) / max(size), min(box) / min(size))
+    return max(int(size[0] * scale + 0.5), 1), max(int(size[1] * scale + 0.5), 1)
+
+
+def make_upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:
+    if exif_orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+    return np.ascontiguousarray(np.flip(pixels, flips.get(exif_orientation, ())))

@@ -1,0 +1,23 @@
+"""What a Predictor runs: uint8 images [B,H,W,3] to float32 logits [B,K,h,w], at the network's own stride."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from segkit.models import Segmenter
+from segkit.models.folding import for_inference
+from segkit.ops.hardware import Hardware
+
+
+def as_input(images: Tensor, device: torch.device) -> Tensor:
+    """uint8 [B,H,W,3] as the model's [B,3,H,W] floats. Bytes are what travels, and they arrive channels-last."""
+    return images.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
+
+
+class TorchNetwork:
+    def __init__(self, model: Segmenter, hardware: Hardware) -> None:
+        self.model, self.hardware = for_inference(model).to(hardware.device), hardware
+
+    def __call__(self, images: np.ndarray) -> Tensor:
+        with self.hardware.autocast():
+            return self.model.outputs(as_input(torch.from_numpy(images), self.hardware.device))["main"].float()

@@ -1,0 +1,98 @@
+"""A model with its classes and its test protocol. Validation, `evaluate` and `predict` all go through it."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from segkit.config import override
+from segkit.errors import InputError
+from segkit.images import MAX_PIXELS, ImageLike, fit_inside, read_image
+from segkit.inference.networks import TorchNetwork
+from segkit.inference.view import View, Windows
+from segkit.models.card import Card
+from segkit.models.locate import ModelName, locate_model
+from segkit.models.weights import load_weights
+from segkit.ops.hardware import Hardware
+from segkit.ops.upsampling import best_class, row_bands
+
+ALWAYS_WHOLE = 1024 * 2048
+"""An image of up to this many pixels, or up to twice `test.tile`, is not cut into tiles."""
+
+
+class Predictor:
+    def __init__(self, network: Callable[[np.ndarray], Tensor], card: Card, hardware: Hardware) -> None:
+        self.network, self.card, self.hardware = network, card, hardware
+        self.labels, self.protocol = card.labels, card.config.test
+
+    def predict(self, image: ImageLike) -> np.ndarray:
+        """A path, PIL image or RGB array to uint8 class indices, [H,W], at the image's own size."""
+        pixels = read_image(image)
+        mask = np.empty(pixels.shape[:2], np.uint8)
+        for band, scores in self._scores(pixels, as_probabilities=False):
+            mask[band] = best_class(scores).cpu().numpy()
+        return mask
+
+    def predict_with_confidence(self, image: ImageLike) -> tuple[np.ndarray, np.ndarray]:
+        """The classes, and the probability of each pixel's class in 255ths."""
+        pixels = read_image(image)
+        mask, confidence = np.empty((2, *pixels.shape[:2]), np.uint8)
+        for band, scores in self._scores(pixels, as_probabilities=True):
+            confidence[band] = scores.amax(0).mul(255).round().byte().cpu().numpy()
+            mask[band] = best_class(scores).cpu().numpy()
+        return mask, confidence
+
+    def probabilities(self, image: ImageLike) -> np.ndarray:
+        """float32 [K,H,W]. Unlike the other results, this grows with the number of classes."""
+        pixels = read_image(image)
+        result = np.empty((len(self.labels), *pixels.shape[:2]), np.float32)
+        for band, scores in self._scores(pixels, as_probabilities=True):
+            result[:, band] = scores.cpu().numpy()
+        return result
+
+    @torch.no_grad()
+    def _scores(self, pixels: np.ndarray, as_probabilities: bool) -> Iterator[tuple[slice, Tensor]]:
+        views = list(self._views(pixels))
+        for band in row_bands(pixels.shape[0], len(self.labels) * pixels.shape[1], self.hardware.device):
+            if len(views) == 1 and not as_probabilities:
+                yield band, views[0].logits(band)
+            else:
+                first, *others = (view.logits(band).softmax(0) for view in views)
+                yield band, sum(others, first).div_(len(views))
+
+    def _views(self, pixels: np.ndarray) -> Iterator[View]:
+        size = pixels.shape[:2]
+        for scale in self.protocol.scales:
+            height, width = fit_inside(size, self.protocol.fit, scale)
+            if height * width > MAX_PIXELS:
+                raise InputError(f"At scale {scale} the image is over {MAX_PIXELS // 10**6} megapixels. Lower --scales.")
+            scaled = pixels if (height, width) == size else cv2.resize(pixels, (width, height))
+            windows = self._windows((height, width), fit_inside(size, self.protocol.fit))
+            for mirrored in (False, True)[: 1 + self.protocol.flip]:
+                align_corners = self.card.config.model.align_corners
+                yield View(self.network, scaled, windows, size=size, mirrored=mirrored, align_corners=align_corners)
+
+    def _windows(self, size: tuple[int, int], size_at_scale_1: tuple[int, int]) -> tuple[Windows, Windows]:
+        window, stride, tile = self.protocol.window, self.protocol.stride, self.protocol.tile
+        tiled = not window and math.prod(size_at_scale_1) > max(ALWAYS_WHOLE, 2 * math.prod(tile))
+        window = tile if tiled else window or size
+        steps = stride or [round(side * (3 / 4 if tiled else 2 / 3)) for side in window]
+        down, across = (Windows(size[axis], min(window[axis], size[axis]), steps[axis], tiled) for axis in (0, 1))
+        return down, across
+
+
+def load(model: ModelName, *, device: str = "auto", precision: str = "auto", **protocol: Any) -> Predictor:
+    """A run folder, weights file, ONNX file or `zoo/` name, ready to predict.
+
+    `protocol` replaces keys of the model's `test` section: `scales`, `flip`, `window`, `stride`, `fit` and `tile`.
+    """
+    hardware = Hardware.choose(device, precision)
+    segmenter, card = load_weights(locate_model(model))
+    network = TorchNetwork(segmenter, hardware)
+    if "window" in protocol:  # the stored stride belongs to the stored window
+        protocol.setdefault("stride", None)
+    return Predictor(network, Card(override(card.config, {"test": protocol}), card.labels), hardware)

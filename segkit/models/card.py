@@ -1,0 +1,41 @@
+"""What travels with a model's tensors, in a weights file or an ONNX file, so that it needs no config beside it."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from pydantic import TypeAdapter
+
+from segkit.config import Config, parse_config
+from segkit.errors import InputError
+from segkit.labels import LabelSpace
+
+FORMAT_VERSION = 1
+KEY = "segkit"
+
+# Paths stay out: they mean nothing on another machine, and they tell of this one.
+_PRIVATE = {"data": {"root", "class_list"}, "model": {"pretrained"}}
+
+
+@dataclass(frozen=True)
+class Card:
+    config: Config
+    """The architecture, the dataset's format, the test protocol, and how the model was trained."""
+    labels: LabelSpace
+
+    def to_metadata(self) -> dict[str, str]:
+        config = self.config.model_dump(mode="json", exclude=_PRIVATE)
+        return {KEY: json.dumps({"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels)})}
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str], source: object) -> "Card":
+        if KEY not in metadata:
+            raise InputError(f"{source} was not written by segkit. Give a file from its train, convert or export.")
+        try:
+            stored = json.loads(metadata[KEY])
+            if stored["version"] > FORMAT_VERSION:
+                raise InputError(f"{source} has format {stored['version']}, from a later segkit. Upgrade segkit.")
+            stored["config"]["model"]["pretrained"] = False
+            labels = TypeAdapter(LabelSpace).validate_python(stored["labels"])
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{source} has a damaged header. Copy the file again.") from None
+        return cls(parse_config(stored["config"], source), labels)

@@ -1,0 +1,43 @@
+"""A copy of a model that does less work at inference."""
+
+import copy
+from collections.abc import Iterator
+from itertools import pairwise
+
+from timm.models import FeatureListNet
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from segkit.models.resnet import RESIDUAL_BLOCKS
+from segkit.models.segmenter import Segmenter
+from segkit.ops.convolution import Conv3x3
+
+# Modules that are known to feed a convolution's result to the next child, and to nothing else.
+_CHAINS = (nn.Sequential, FeatureListNet, *RESIDUAL_BLOCKS)
+
+
+def for_inference(model: Segmenter) -> Segmenter:
+    """A frozen copy with no auxiliary head, and each BatchNorm folded into the convolution before it."""
+    model = copy.deepcopy(model).eval().requires_grad_(False)
+    model.aux = None
+    for parent, convolution, name in list(_foldable(model)):
+        norm = getattr(parent, name)
+        convolution.weight, convolution.bias = fuse_conv_bn_weights(
+            convolution.weight, convolution.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        setattr(parent, name, nn.Identity())
+    for module in model.modules():
+        if isinstance(module, Conv3x3):
+            module.constant = True
+    return model
+
+
+def _foldable(model: nn.Module) -> Iterator[tuple[nn.Module, nn.Conv2d, str]]:
+    for parent in model.modules():
+        if isinstance(parent, _CHAINS):
+            for (_, before), (name, after) in pairwise(parent.named_children()):
+                while type(before) is nn.Sequential and len(before):  # a deep stem ends in a bare convolution
+                    before = before[-1]
+                # Exact types: timm's subclasses standardise their weights, or add an activation.
+                if type(before) in (nn.Conv2d, Conv3x3) and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
+                    yield parent, before, name  # type: ignore[misc]

@@ -1,0 +1,124 @@
+"""Heads: from the encoder's features, a list ending in the deepest, to named outputs at their own resolution."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import Conv2dNormActivation as CBR
+
+from segkit.attention import (
+    CBAM,
+    AttentionBlock,
+    ChannelAttention,
+    CrissCross,
+    NonLocal,
+    PositionAttention,
+    SqueezeExcite,
+    StackedSCA,
+)
+from segkit.config import ModelConfig
+from segkit.ops.hardware import without_autocast
+
+EMBEDDING_CHANNELS = 16
+
+
+def build_non_local(channels: int, config: ModelConfig) -> NonLocal:
+    return NonLocal(
+        channels,
+        config.nonlocal_mode,
+        subsample=config.nonlocal_subsample,
+        scale=config.nonlocal_scale,
+        reduction=config.nonlocal_reduction,
+    )
+
+
+BLOCKS: dict[str, Callable[[int, ModelConfig], nn.Module]] = {
+    "fcn": lambda width, config: nn.Identity(),
+    "ccnet": lambda width, config: CrissCross(width, config.recurrence),
+    "nonlocal": build_non_local,
+    "se": lambda width, config: SqueezeExcite(width),
+    "cbam": lambda width, config: CBAM(width),
+    "sca": lambda width, config: StackedSCA(width, config.sca_layers, config.sca_variant),
+}
+HEADS = (*BLOCKS, "danet")
+
+
+class Classifier(nn.Conv2d):
+    """Channel dropout and a 1x1 convolution. It keeps full precision, because 16-bit logits tie."""
+
+    def __init__(self, channels: int, classes: int, dropout: float) -> None:
+        super().__init__(channels, classes, 1)
+        self.dropout = nn.Dropout2d(dropout)
+        nn.init.normal_(self.weight, std=0.01)
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        with without_autocast(x):
+            return super().forward(self.dropout(x).to(self.weight.dtype))
+
+
+class FCNHead(nn.Module):
+    """Two convolutions with a block between them, then a third over their input and result."""
+
+    def __init__(self, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.before = CBR(channels, width)
+        self.block = BLOCKS[config.head](width, config)
+        self.after = CBR(width, width)
+        self.fuse = CBR(channels + width, width)
+        self.classifier = Classifier(width, classes, config.dropout)
+        self.embedding = nn.Conv2d(width, EMBEDDING_CHANNELS, 1) if config.category_consistent else None
+
+    def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
+        attended = self.block(self.before(features[-1]))
+        outputs = {"main": self.classifier(self.fuse(torch.cat([features[-1], self.after(attended)], 1)))}
+        if self.training and self.embedding:
+            outputs["embedding"] = self.embedding(attended)
+        return outputs
+
+    def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
+        return self.block.attends(self.before(x), row, column) if isinstance(self.block, AttentionBlock) else {}
+
+
+class DualHead(nn.Module):
+    """DANet: a position branch and a channel branch, summed. In training, each of two is also classified alone."""
+
+    def __init__(self, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+        super().__init__()
+        blocks = {
+            "position": PositionAttention(width, config.position_reduction),
+            "channel": ChannelAttention(width, config.channel_sign),
+        }
+        names = [name for name in blocks if config.danet_branches in (name, "both")]
+        self.branches: Any = nn.ModuleDict(
+            {name: nn.Sequential(CBR(channels, width), blocks[name], CBR(width, width)) for name in names}
+        )
+        self.classifier = Classifier(width, classes, config.dropout)
+        self.branch_classifiers = nn.ModuleDict(
+            {name: Classifier(width, classes, config.dropout) for name in names if len(names) > 1}
+        )
+
+    def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
+        results = {name: branch(features[-1]) for name, branch in self.branches.items()}
+        first, *others = results.values()
+        outputs = {"main": self.classifier(sum(others, first))}
+        if self.training:
+            outputs |= {name: classifier(results[name]) for name, classifier in self.branch_classifiers.items()}
+        return outputs
+
+    def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
+        maps = {}
+        for before, block, _ in self.branches.values():
+            maps |= block.attends(before(x), row, column)
+        return maps
+
+
+def build_head(channels: int, classes: int, config: ModelConfig) -> nn.Module:
+    head = DualHead if config.head == "danet" else FCNHead
+    return head(channels, config.width or max(channels // 4, 1), classes, config)
+
+
+def build_auxiliary_head(channels: int, classes: int, config: ModelConfig) -> nn.Module:
+    width = max(channels // 4, 1)
+    return nn.Sequential(CBR(channels, width), Classifier(width, classes, config.dropout))

@@ -1,0 +1,25 @@
+"""What a MODEL argument stands for."""
+
+import os
+from pathlib import Path
+
+from segkit.errors import InputError
+from segkit.models import zoo
+from segkit.runs import Run
+
+ModelName = str | os.PathLike[str]
+
+
+def locate_model(model: ModelName) -> Path:
+    """The file for a run folder, a file or a `zoo/` name."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return Run(path).weights()
+    if path.is_file():
+        return path
+    if path.parts[:1] == ("zoo",):
+        return zoo.fetch(path.as_posix())
+    raise InputError(
+        f"{path} does not exist. Give a run folder, a .safetensors or .onnx file, or a name such as "
+        "zoo/cityscapes/ccnet_r50."
+    )

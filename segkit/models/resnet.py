@@ -1,0 +1,104 @@
+"""Changes to a timm ResNet in place: attention inside it, multi-grid, activation checkpointing, a coarser stride."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from segkit.attention import CBAM, SqueezeExcite
+from segkit.config import ModelConfig
+from segkit.errors import InputError
+from segkit.models.heads import build_non_local
+
+RESIDUAL_BLOCKS = (BasicBlock, Bottleneck)
+GATES: dict[str, type[SqueezeExcite | CBAM]] = {"se": SqueezeExcite, "cbam": CBAM}
+
+
+def stages(encoder: nn.Module, key: str) -> list[Any]:
+    """The ResNet's stages. `key` is the setting that needs them."""
+    found = [m for m in encoder.modules() if isinstance(m, nn.Sequential) and len(m) and type(m[0]) in RESIDUAL_BLOCKS]
+    if not found:
+        raise InputError(f"{key} needs a ResNet. Unset it, or set model.encoder to one, such as resnet50.")
+    return found
+
+
+def _blocks(stage: nn.Sequential) -> list[Any]:
+    return [block for block in stage if isinstance(block, RESIDUAL_BLOCKS)]
+
+
+def _last_norm(block: Any) -> nn.BatchNorm2d:
+    return block.bn3 if isinstance(block, Bottleneck) else block.bn2
+
+
+def _spatial_convolutions(module: nn.Module) -> list[nn.Conv2d]:
+    return [m for m in module.modules() if isinstance(m, nn.Conv2d) and m.kernel_size == (3, 3)]
+
+
+def _dilate(convolution: nn.Conv2d, dilation: int) -> None:
+    convolution.dilation = convolution.padding = (dilation, dilation)
+
+
+@torch.no_grad()
+def insert_attention(encoder: nn.Module, config: ModelConfig) -> None:
+    """Add the gates and non-local blocks that `config` asks for. The encoder's function stays as it was."""
+    if config.encoder_gate:
+        for block in (block for stage in stages(encoder, "model.encoder_gate") for block in _blocks(stage)):
+            if block.se is not None:
+                raise InputError(f"model.encoder_gate: {config.encoder} has gates of its own. Unset the key.")
+            norm = _last_norm(block)
+            block.se = GATES[config.encoder_gate](norm.num_features)  # timm applies it just before the addition
+            factor = block.se.start_constant()
+            norm.weight /= factor
+            norm.bias /= factor
+    for number in sorted(set(config.encoder_nonlocal)):
+        found = stages(encoder, "model.encoder_nonlocal")
+        if number > len(found):
+            raise InputError(f"model.encoder_nonlocal: this head uses stages 1 to {len(found)}. Choose among them.")
+        stage = found[number - 1]
+        stage.append(build_non_local(_last_norm(stage[-1]).num_features, config))
+
+
+def apply_multi_grid(encoder: nn.Module, dilations: tuple[int, ...]) -> None:
+    blocks = _blocks(stages(encoder, "model.multi_grid")[-1])
+    if len(dilations) > len(blocks):
+        raise InputError(f"model.multi_grid: the last stage has {len(blocks)} blocks. Give at most as many dilations.")
+    for block, dilation in zip(blocks[-len(dilations) :], dilations, strict=True):
+        for convolution in _spatial_convolutions(block):
+            _dilate(convolution, dilation)
+
+
+class _CheckpointedStage(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        for block in self:
+            x = checkpoint(block, x, use_reentrant=False) if torch.is_grad_enabled() else block(x)
+        return x
+
+
+def checkpoint_activations(encoder: nn.Module) -> None:
+    """Keep only each block's input for the backward pass, which computes the rest again."""
+    for stage in stages(encoder, "train.checkpoint_activations"):
+        stage.__class__ = _CheckpointedStage
+
+
+@contextmanager
+def at_stride_16(encoder: nn.Module) -> Iterator[None]:
+    """Run a stride-8 ResNet's weights at stride 16, where its last two stages cost a quarter."""
+    third, fourth = stages(encoder, "train.coarse_share")[2:]
+    shortcut = next(m for m in third[0].downsample.modules() if isinstance(m, nn.Conv2d))
+    dilations = {m: m.dilation[0] for m in _spatial_convolutions(third) + _spatial_convolutions(fourth)}
+    strided = (shortcut, next(iter(dilations)))
+    for convolution, dilation in dilations.items():
+        _dilate(convolution, max(dilation // 2, 1))
+    for convolution in strided:
+        convolution.stride = (2, 2)
+    try:
+        yield
+    finally:
+        for convolution, dilation in dilations.items():
+            _dilate(convolution, dilation)
+        for convolution in strided:
+            convolution.stride = (1, 1)

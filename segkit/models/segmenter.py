@@ -1,0 +1,86 @@
+"""Normalisation, encoder and heads as one module."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from segkit.attention import AttentionBlock
+from segkit.config import ModelConfig, parse_config
+from segkit.errors import InputError
+from segkit.models import encoders, resnet
+from segkit.models.heads import BLOCKS, HEADS, build_auxiliary_head, build_head
+from segkit.ops.convolution import use_fast_convolutions
+
+
+class Segmenter(nn.Module):
+    """RGB floats in 0..1, [B,3,H,W] of any size, to logits [B,K,H,W]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: ModelConfig, classes: int) -> None:
+        super().__init__()
+        encoders.check_name(config.encoder)
+        if config.category_consistent and config.head not in BLOCKS:
+            raise InputError(f"model.category_consistent does not work with the {config.head} head. Set it to false.")
+        self.config, self.classes = config, classes
+        for name, values in zip(("mean", "std"), encoders.normalisation(config.encoder), strict=True):
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1))
+
+        self.aux = None
+        self.is_baseline = config.head not in HEADS
+        if self.is_baseline:
+            from segkit.models.baselines import build_baseline  # smp takes a second to import
+
+            self.encoder, head = build_baseline(config, classes)
+            self.head: Any = head
+        else:
+            self.encoder = encoders.build_encoder(config)
+            third, fourth = self.encoder.feature_info.channels()
+            self.head = build_head(fourth, classes, config)
+            self.aux = build_auxiliary_head(third, classes, config) if config.aux else None
+
+        if config.pretrained:
+            encoders.load_pretrained(self.encoder.model if self.is_baseline else self.encoder, config)
+        if config.multi_grid:
+            resnet.apply_multi_grid(self.encoder, config.multi_grid)
+        resnet.insert_attention(self.encoder, config)
+        use_fast_convolutions(self)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.outputs(images)["main"]
+        return F.interpolate(logits, images.shape[2:], mode="bilinear", align_corners=self.config.align_corners)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        x = (images - self.mean) / self.std
+        if self.is_baseline:  # smp's decoders need sides that halve evenly, down to their smallest pyramid level
+            least = 128 if self.config.head == "pan" else 32
+            extra_width, extra_height = (torch.sym_max((n + 31) // 32 * 32, least) - n for n in (x.shape[3], x.shape[2]))
+            x = F.pad(x, (0, extra_width, 0, extra_height))
+        return self.encoder(x.contiguous(memory_format=torch.channels_last))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        """The named outputs at their own resolution: "main", and in training those that only the loss reads."""
+        features = self.features(images)
+        outputs = self.head(features)
+        if self.is_baseline:
+            outputs["main"] = outputs["main"][:, :, : images.shape[2], : images.shape[3]]
+        if self.training and self.aux:
+            outputs["aux"] = self.aux(features[-2])
+        return outputs
+
+    def pretrained_parameters(self) -> set[nn.Parameter]:
+        """The encoder's, without those of attention that was inserted into it."""
+        inserted = (block for block in self.encoder.modules() if isinstance(block, AttentionBlock))
+        return set(self.encoder.parameters()) - {parameter for block in inserted for parameter in block.parameters()}
+
+
+def build_model(
+    encoder: str = "resnet50", head: str = "ccnet", *, num_classes: int, pretrained: Any = False, **options: Any
+) -> Segmenter:
+    """A new model. `pretrained` is True, False or a file; `options` are the other keys of a recipe's `model`."""
+    keys = {"encoder": encoder, "head": head, "pretrained": pretrained, **options}
+    return Segmenter(parse_config({"model": keys}, "build_model").model, num_classes)

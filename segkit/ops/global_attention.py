@@ -1,0 +1,83 @@
+"""Every position attending to every other, with no N x N matrix. Queries are [B,N,d]; keys and values [B,M,d]."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from segkit.ops.hardware import at_least_float32, band_elements, without_autocast
+from segkit.ops.upsampling import spans
+
+
+def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0) -> Tensor:
+    """softmax(scale * Q K') V."""
+    if _has_fused_kernel(query, value):
+        heads = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
+        return F.scaled_dot_product_attention(*heads, scale=scale)[:, 0]
+    with without_autocast(query):
+        return _BandedAttention.apply(at_least_float32(query) * scale, at_least_float32(key), value)
+
+
+def linear_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """(Q K' / M) V, bracketed the cheap way."""
+    with without_autocast(query):  # a sum over all positions overflows fp16
+        summary = at_least_float32(key).mT @ at_least_float32(value) / key.shape[1]
+        return (at_least_float32(query) @ summary).to(value.dtype)
+
+
+def rectified_sum_attention(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
+    """The mean over j of ReLU(a_i + b_j) v_j, for scalars a [B,N] and b [B,M].
+
+    With the keys in falling order of b, those that pass the ReLU are a prefix, so two running sums serve every query.
+    """
+    a, b, width = at_least_float32(a), at_least_float32(b), value.shape[2]
+    negated, order = (-b).sort(dim=1)
+    values = at_least_float32(value).gather(1, order[..., None].expand(-1, -1, width))
+    passing = torch.searchsorted(negated.detach().contiguous(), a.detach().contiguous())[..., None].expand(-1, -1, width)
+
+    def prefix_sums(terms: Tensor) -> Tensor:
+        return F.pad(terms.cumsum(1), (0, 0, 1, 0)).gather(1, passing)
+
+    total = a[..., None] * prefix_sums(values) - prefix_sums(negated[..., None] * values)
+    return (total / b.shape[1]).to(value.dtype)
+
+
+def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
+    """Elsewhere torch's own attention falls back, silently, to the whole matrix."""
+    return query.is_cuda and value.dtype != torch.float64 and query.shape[2] % 8 == value.shape[2] % 8 == 0
+
+
+def _weights_in_bands(query: Tensor, key: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    batch, queries = query.shape[:2]
+    rows = max(2 * band_elements(query.device) // (batch * key.shape[1]), 128)
+    for band in spans(queries, min(rows, max(queries // 4, 1))):
+        yield band, (query[:, band] @ key.mT).softmax(-1)
+
+
+class _BandedAttention(torch.autograd.Function):
+    """A band of queries at a time. The backward pass computes the weights again, and so stores none."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        out = value.new_empty(*query.shape[:2], value.shape[2])
+        for band, weights in _weights_in_bands(query, key):
+            out[:, band] = weights.to(value.dtype) @ value
+        ctx.save_for_backward(query, key, value)
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = ctx.saved_tensors
+        grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
+        grad_query, grad_key, grad_value = (query.new_zeros(tensor.shape) for tensor in (query, key, value))
+        with without_autocast(query):
+            for band, weights in _weights_in_bands(query, key):
+                grad_value.baddbmm_(weights.mT, grad[:, band])
+                grad_energy = (grad[:, band] @ value.mT).mul_(weights)
+                grad_energy.addcmul_(weights, grad_energy.sum(-1, keepdim=True), value=-1)
+                grad_query[:, band] = grad_energy @ key
+                grad_key.baddbmm_(grad_energy.mT, query[:, band])
+        return grad_query, grad_key, grad_value

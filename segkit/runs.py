@@ -1,0 +1,136 @@
+"""A run folder: the names of its files, its metrics, and who may write to it."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from segkit.errors import InputError
+from segkit.files import PARTIAL
+
+FORMAT_VERSION = 1
+"""Of the folder as a whole. The first line of config.yaml states it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.jsonl"
+
+    @property
+    def best(self) -> Path:
+        return self.folder / "best.safetensors"
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last.safetensors"
+
+    @property
+    def state(self) -> Path:
+        return self.folder / "resume.pt"
+
+    @property
+    def scores(self) -> Path:
+        return self.folder / "scores.json"
+
+    @property
+    def examples(self) -> Path:
+        return self.folder / "examples"
+
+    def weights(self) -> Path:
+        """The best weights, or the last where nothing has been validated yet."""
+        for path in (self.best, self.last):
+            if path.is_file():
+                return path
+        raise InputError(f"{self.folder} holds no {self.best.name}. Give a trained run's folder, or a weights file.")
+
+    def read_metrics(self) -> Iterator[dict[str, Any]]:
+        for line in self._whole_lines():
+            yield json.loads(line)
+
+    def append_metrics(self, record: dict[str, Any]) -> None:
+        with self.metrics.open("a") as file:
+            file.write(json.dumps(record, allow_nan=False) + "\n")
+
+    def sync_metrics(self) -> None:
+        with self.metrics.open("a") as file:
+            os.fsync(file.fileno())
+
+    def rewind_metrics(self, step: int) -> int:
+        """Drop the lines after `step`, which training is about to write again. Returns the last step kept."""
+        size = kept = 0
+        for line in self._whole_lines():
+            if (at := json.loads(line)["step"]) > step:
+                break
+            size, kept = size + len(line), at
+        if self.metrics.exists():
+            os.truncate(self.metrics, size)
+        return kept
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        if self.metrics.exists():
+            with self.metrics.open("rb") as file:
+                yield from (line for line in file if line.endswith(b"}\n"))  # a kill can cut the last one short
+
+    def refuse_if_used(self, resume: bool) -> None:
+        if self.folder.exists() and not (resume and self.config.is_file()) and not _is_empty(self.folder):
+            remedy = "Add --resume to continue it, or choose" if self.config.is_file() else "Choose"
+            raise InputError(f"{self.folder} already exists, and is never overwritten. {remedy} another --out.")
+
+    @contextmanager
+    def claim(self, resume: bool) -> Iterator[None]:
+        """Be the only trainer in the folder. A start that fails before its first step leaves nothing behind."""
+        with locked(self.folder):
+            self.refuse_if_used(resume)
+            was_empty = _is_empty(self.folder)
+            for leftover in self.folder.rglob(f".*{PARTIAL}"):
+                leftover.unlink()
+            try:
+                yield
+            except BaseException:
+                if was_empty and not self.metrics.exists():
+                    self.config.unlink(missing_ok=True)
+                    (self.folder / ".lock").unlink()
+                    with suppress(OSError):
+                        self.folder.rmdir()
+                raise
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("a") as lock:
+        try:
+            # Unlike flock, this is not inherited by loader workers, so it ends with the process however that dies.
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise InputError(f"Another trainer is using {folder}. Stop it, or choose another --out.") from None
+        yield
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+
+
+def default_folder(name: str, resume: bool) -> Path:
+    """`runs/NAME`, then `runs/NAME-2` and so on: the first that is free, or to resume, the last that is not."""
+    stem = name.replace("/", "-")
+    latest = None
+    for number in count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        if not folder.exists():
+            break
+        latest = folder
+    return latest if resume and latest else folder

@@ -1,0 +1,81 @@
+"""All that is settled, and all that can be refused, before the first step."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from segkit import distributed
+from segkit.config import Config, override
+from segkit.console import say
+from segkit.data.check import check_dataset, describe
+from segkit.data.dataset import data_root, open_dataset
+from segkit.data.sample import Sample
+from segkit.errors import InputError, some
+from segkit.evaluation.scores import scored_classes
+from segkit.files import digest
+from segkit.labels import LabelSpace
+from segkit.models import Segmenter
+from segkit.models.card import Card
+from segkit.models.fine_tuning import initialise_from
+from segkit.ops.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    labels: LabelSpace
+    training: list[Sample]
+    validation: list[Sample]
+    pixels: np.ndarray
+    """Of each class, in the training split."""
+    fingerprint: str
+    """Of the data, wherever it lies."""
+
+    @property
+    def card(self) -> Card:
+        return Card(self.config, self.labels)
+
+
+def make_plan(config: Config, hardware: Hardware) -> Plan:
+    config = override(config, {"data.root": data_root(config.data)})
+    dataset = open_dataset(config.data)
+    splits = (config.data.train_split, config.data.val_split)
+    for note in dataset.notes:
+        say(note)
+    findings = check_dataset(dataset, splits, needed=splits)
+    findings.raise_errors()
+    if leaks := [problem for problem in findings.problems if problem.kind != "absent class"]:
+        say(describe(leaks))
+    labels, (training, validation) = dataset.labels, map(dataset.samples, splits)
+    pixels = findings.pixels(splits[0])[: len(labels)]
+    if not pixels.all():
+        say(f"Never seen in training: {some([n for n, count in zip(labels.names, pixels, strict=True) if not count])}.")
+    check_settings(config)
+    scored_classes(config, labels)
+    contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
+    fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
+    return Plan(config, labels, training, validation, pixels, fingerprint)
+
+
+def check_settings(config: Config) -> None:
+    train, processes = config.train, distributed.world_size()
+    parts = processes * train.accumulate
+    if train.batch_size % parts:
+        raise InputError(
+            f"train.batch_size={train.batch_size} is the total, and does not divide among {processes} processes times "
+            f"train.accumulate={train.accumulate}. Make it a multiple of {parts}."
+        )
+    if train.coarse_share and config.model.output_stride != 8:
+        raise InputError("train.coarse_share needs model.output_stride=8. Set it to 0.")
+
+
+def starting_model(plan: Plan, init: Path | None, resuming: bool) -> Segmenter:
+    """ImageNet weights are fetched only where nothing will replace them."""
+    config = plan.config.model.model_copy(update={"pretrained": False}) if init or resuming else plan.config.model
+    torch.manual_seed(plan.config.seed)
+    model = Segmenter(config, len(plan.labels))
+    if init and not resuming:
+        initialise_from(model, plan.labels, init)
+    return model

@@ -1,0 +1,62 @@
+"""The resume state, and the rule for what may differ when a run continues."""
+
+import io
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from segkit.config import Config, differences, flatten, load_config, override
+from segkit.errors import InputError
+from segkit.files import write_atomically
+from segkit.runs import Run
+
+FORMAT_VERSION = 1
+
+# These change how the work is done, and not its result. The data itself is compared by its fingerprint.
+MAY_CHANGE = {
+    *("name", "data.root", "data.class_list", "data.workers", "model.pretrained"),
+    *("train.checkpoint_every", "train.checkpoint_activations", "train.tensorboard"),
+}
+
+
+@dataclass(frozen=True)
+class State:
+    record: dict[str, Any]
+    """The metrics of the step that was saved, which a kill may have kept out of metrics.jsonl."""
+    fingerprint: str
+    learner: dict[str, Any]
+
+    def save(self, run: Run) -> None:
+        buffer = io.BytesIO()
+        torch.save({"version": FORMAT_VERSION, **vars(self)}, buffer)
+        run.sync_metrics()
+        write_atomically(run.state, buffer.getbuffer())
+
+    @classmethod
+    def read(cls, run: Run) -> "State | None":
+        if not run.state.exists():
+            if run.last.exists():
+                raise InputError(f"{run.state} is gone, so the run cannot continue. Start another with --init.")
+            return None
+        try:
+            stored = torch.load(run.state, map_location="cpu", weights_only=True)
+            if stored["version"] > FORMAT_VERSION:
+                raise InputError(f"{run.state} has format {stored['version']}, from a later segkit. Upgrade segkit.")
+            return cls(stored["record"], stored["fingerprint"], stored["learner"])
+        except (RuntimeError, pickle.UnpicklingError, EOFError, LookupError, TypeError, OSError):
+            raise InputError(f"{run.state} is damaged. Restore it, or start another run with --init.") from None
+
+
+def continued_config(config: Config, run: Run) -> Config:
+    """`config` with the choices that the run froze. Any other difference that matters is refused."""
+    stored = load_config(run.config)
+    config = override(config, {key: flatten(stored)[key] for key in config.auto})
+    changed = {key: pair for key, pair in differences(stored, config).items() if key not in MAY_CHANGE}
+    if bool(stored.model.pretrained) != bool(config.model.pretrained):  # only the file may move
+        changed["model.pretrained"] = stored.model.pretrained, config.model.pretrained
+    if changed:
+        lines = "".join(f"\n  {key}: {old} in the run, {new} now" for key, (old, new) in changed.items())
+        raise InputError(f"The config differs from {run.config}:{lines}\nUndo that, or choose another --out.")
+    return config

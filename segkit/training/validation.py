@@ -1,0 +1,51 @@
+"""Scoring the model during training, and the scores and pictures that a finished run keeps."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+
+from segkit import distributed
+from segkit.drawing import comparison
+from segkit.evaluation.confusion import mean_of_present, ratio
+from segkit.evaluation.scores import Scores, summarise
+from segkit.evaluation.split import tally_predictions
+from segkit.evaluation.tally import Tally
+from segkit.files import write_atomically
+from segkit.images import encode_jpeg
+from segkit.inference import Predictor
+from segkit.inference.networks import TorchNetwork
+from segkit.models import Segmenter
+from segkit.ops.hardware import Hardware
+from segkit.runs import Run
+from segkit.training.plan import Plan
+
+EXAMPLES = 3
+
+
+def validate(
+    model: Segmenter, plan: Plan, hardware: Hardware, final_in: Run | None, after_image: Callable[..., None]
+) -> Scores:
+    """`final_in` is the run to leave the scores and example pictures in."""
+    distributed.copy_from_first(model.buffers())  # without SyncBatchNorm, each process has its own statistics
+    predictor = Predictor(TorchNetwork(model, hardware), plan.card, hardware)
+    tally = tally_predictions(predictor, plan.validation, plan.labels, full=bool(final_in), keep=after_image)
+    scores = summarise(tally, plan.config, plan.labels)
+    if final_in:
+        about = {"parameters": sum(parameter.numel() for parameter in model.parameters()), "hardware": str(hardware)}
+        distributed.on_first(lambda: _keep(scores | about, tally, predictor, plan, final_in))
+    return scores
+
+
+def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: Run) -> None:
+    by_image = {id: float(mean_of_present(ratio(*overlap))) for id, overlap in tally.images.items()}
+    ranked = sorted((s for s in plan.validation if not np.isnan(by_image[s.id])), key=lambda s: by_image[s.id])
+    worst = ranked[: min(EXAMPLES, len(ranked) // 2)]
+    examples = []
+    for kind, samples in (("best", ranked[len(worst) :][::-1][:EXAMPLES]), ("worst", worst)):
+        for number, sample in enumerate(samples, 1):
+            image, raw = sample.read()
+            picture = comparison(image, plan.labels.encode(raw, sample.mask), predictor.predict(image), plan.labels)
+            write_atomically(run.examples / f"{kind}-{number}.jpg", encode_jpeg(picture), sync=False)
+            examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
+    write_atomically(run.scores, json.dumps({**scores, "colors": plan.labels.colors, "examples": examples}).encode())
