@@ -5,9 +5,10 @@ model:
   encoder: resnet18.tv_in1k
   pretrained: true
 augment:
-  scale: [0.75, 1.5]
+  fit: [720, 540] # 1.5 times the frames, so that poles and signs survive stride 8
+  scale: [0.6, 1.3]
 train:
-  steps: 1400
+  steps: 1500
   batch_size: 4
   crop: 256
   optimizer: adamw
@@ -15,11 +16,11 @@ train:
   head_lr_multiplier: 7.5
   warmup: 0.03
   weight_decay: 0.01
-  coarse_share: 0.6
+  coarse_share: 0.55
   ema: 0.99
-  validate_every: 700
+  validate_every: 1000
   checkpoint_every: 200
 loss:
   class_balance: 0.35
 test:
-  tile: [360, 480]
+  fit: [720, 540]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from segkit.ops.winograd import tiled_size, transform_filters, winograd_conv
 
-MIN_CHANNELS = 128
+MIN_CHANNELS = 64
 MIN_POSITIONS = 1024
 MAX_PADDED_SHARE = 2
 

@@ -46,7 +46,7 @@ _OUTPUT = _both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 
 
 def transform_filters(weight: Tensor) -> Tensor:
     """[out,in,3,3] to [36,out,in]."""
-    return (_FILTER @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, *weight.shape[:2])
+    return _transform(_FILTER, weight.permute(0, 2, 3, 1))
 
 
 def tiled_size(height: int, width: int, dilation: int) -> tuple[int, int]:
@@ -60,24 +60,24 @@ def winograd_conv(x: Tensor, weight: Tensor, dilation: int, filters: Tensor | No
 
 
 def _tiles(x: Tensor, side: int, dilation: int) -> Tensor:
-    """A view [side, side, B, tile rows, dilation, tile columns, dilation, C] of tiles that start 4 samples apart."""
+    """A view [B, tile rows, dilation, tile columns, dilation, side, side, C] of tiles that start 4 samples apart."""
     batch, height, width, channels = x.shape
     image, row, column, channel = x.stride()
     step = 4 * dilation
     return x.as_strided(
-        (side, side, batch, height // step, dilation, width // step, dilation, channels),
-        (dilation * row, dilation * column, image, step * row, row, step * column, column, channel),
+        (batch, height // step, dilation, width // step, dilation, side, side, channels),
+        (image, step * row, row, step * column, column, dilation * row, dilation * column, channel),
     )
 
 
 def _bands(tiles: Tensor) -> Iterator[tuple[slice, ...]]:
     """Indices into a view of tiles: several whole images, or some tile rows of one."""
-    batch, rows = tiles.shape[2:4]
-    band_rows = max(TILES_A_BAND // tiles.shape[4:7].numel(), 1)
+    batch, rows = tiles.shape[:2]
+    band_rows = max(TILES_A_BAND // tiles.shape[2:5].numel(), 1)
     images = max(band_rows // rows, 1)
     for image in range(0, batch, images):
         for row in range(0, rows, band_rows):
-            yield slice(None), slice(None), slice(image, image + images), slice(row, row + band_rows)
+            yield slice(image, image + images), slice(row, row + band_rows)
 
 
 def _pad(x: Tensor, dilation: int, border: int) -> Tensor:
@@ -85,9 +85,15 @@ def _pad(x: Tensor, dilation: int, border: int) -> Tensor:
     return F.pad(x, (0, 0, border, border + width - x.shape[2], border, border + height - x.shape[1]))
 
 
-def _apply(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """`matrix` times each tile, as [rows of the matrix, tiles, C]."""
-    return (matrix @ tiles.reshape(matrix.shape[1], -1)).view(len(matrix), -1, tiles.shape[-1])
+def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
+    """From tiles [..., side, side, C] to [36, tiles, C]. A small product a tile is twice as fast as one long one."""
+    flat = tiles.reshape(-1, matrix.shape[1], tiles.shape[-1])
+    return torch.bmm(matrix.expand(len(flat), -1, -1), flat).transpose(0, 1)
+
+
+def _transform_back(matrix: Tensor, points: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """From [36, tiles, C] to tiles of this shape."""
+    return torch.bmm(matrix.expand(points.shape[1], -1, -1), points.transpose(0, 1)).view(shape)
 
 
 class _Winograd(torch.autograd.Function):
@@ -100,8 +106,8 @@ class _Winograd(torch.autograd.Function):
         y = x.new_empty(batch, *tiled_size(height, width, dilation), len(weight))
         inputs, outputs = _tiles(_pad(x, dilation, dilation), 6, dilation), _tiles(y, 4, dilation)
         for band in _bands(inputs):
-            products = torch.bmm(_apply(_INPUT, inputs[band]), filters.mT)
-            outputs[band] = _apply(_OUTPUT, products).view(outputs[band].shape)
+            products = torch.bmm(_transform(_INPUT, inputs[band]), filters.mT)
+            outputs[band] = _transform_back(_OUTPUT, products, outputs[band].shape)
         # Detached, so that autograd lets the next layer work in place.
         return y[:, :height, :width].contiguous().detach()
 
@@ -110,17 +116,17 @@ class _Winograd(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (x, weight), dilation = ctx.saved_tensors, ctx.dilation
         filters, padded = transform_filters(weight), _pad(x, dilation, dilation)
-        grad_padded, grad_filters = torch.zeros_like(padded), torch.empty_like(filters)
+        grad_padded, grad_filters = torch.zeros_like(padded), filters.new_empty(filters.shape)
         inputs, grad_inputs = _tiles(padded, 6, dilation), _tiles(grad_padded, 6, dilation)
         grad_outputs = _tiles(_pad(grad, dilation, 0), 4, dilation)
         for number, band in enumerate(_bands(inputs)):
-            grad_products = _apply(_OUTPUT.T, grad_outputs[band])
-            grad_filters.baddbmm_(grad_products.mT, _apply(_INPUT, inputs[band]), beta=min(number, 1))
-            grad_tiles = _apply(_INPUT.T, torch.bmm(grad_products, filters)).view(inputs[band].shape)
+            grad_products = _transform(_OUTPUT.T, grad_outputs[band])
+            grad_filters.baddbmm_(grad_products.mT, _transform(_INPUT, inputs[band]), beta=min(number, 1))
+            grad_tiles = _transform_back(_INPUT.T, torch.bmm(grad_products, filters), inputs[band].shape)
             # Neighbouring tiles share two rows and two columns, so add them in parts that do not overlap.
             for rows in (slice(4), slice(4, 6)):
                 for columns in (slice(4), slice(4, 6)):
-                    grad_inputs[band][rows, columns].add_(grad_tiles[rows, columns])
-        grad_weight = (_FILTER.T @ grad_filters.view(36, -1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
+                    grad_inputs[band][..., rows, columns, :].add_(grad_tiles[..., rows, columns, :])
+        grad_weight = _transform_back(_FILTER.T, grad_filters, (len(weight), 3, 3, -1)).permute(0, 3, 1, 2)
         grad_x = grad_padded[:, dilation : dilation + x.shape[1], dilation : dilation + x.shape[2]]
         return grad_x, grad_weight, None, None
