@@ -18,18 +18,23 @@ SECONDS_BETWEEN_LINES = 10
 _messages = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def _speaks() -> bool:
+def speaks() -> bool:
+    """Whether this is the first, or only, process."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:
     """Tell the user something, once however many processes run."""
-    if _speaks():
+    if speaks():
         _messages.print(message)
 
 
 def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def percent(score: float | None) -> str:
+    return "-" if score is None else f"{100 * score:.2f}"
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
@@ -44,8 +49,13 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colu
 
 
 @contextmanager
-def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and a plain line now and then elsewhere. Yields `advance(note="", by=1)`."""
+def progress(
+    title: str, total: int, unit: str = "images", done: int = 0, work: Callable[[int], float] = float
+) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and a plain line now and then elsewhere. Yields `advance(note="")`.
+
+    Where items differ in cost, `work` gives that of the first n.
+    """
     on_terminal = sys.stderr.isatty()
     text = TextColumn("{task.fields[status]}", markup=False)
     bar = Progress(
@@ -55,21 +65,22 @@ def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Ite
         transient=True,
         refresh_per_second=2,
         redirect_stdout=False,
-        disable=not (on_terminal and _speaks()),
+        disable=not (on_terminal and speaks()),
     )
     task = bar.add_task(title, total=total, completed=done, status="")
     first = done
     started = last_line = time.monotonic()
 
-    def advance(note: str = "", by: int = 1) -> None:
+    def advance(note: str = "") -> None:
         nonlocal done, last_line
-        done += by
+        done += 1
         now = time.monotonic()
-        rate = max(done - first, 1e-9) / max(now - started, 1e-9)
-        status = f"{note}  {rate:.2f} {unit}/s  {duration(min(max(total - done, 0) / rate, 1e8))} left".lstrip()
+        spent = max(now - started, 1e-9)
+        left = spent * max(work(total) - work(done), 0) / (work(done) - work(first))
+        status = f"{note}  {(done - first) / spent:.2f} {unit}/s  {duration(left)} left".lstrip()
         if on_terminal:
             bar.update(task, completed=done, status=status)
-        elif now - last_line >= SECONDS_BETWEEN_LINES or (note and done in (first + 1, total)):
+        elif now - last_line >= SECONDS_BETWEEN_LINES or (note and done == total):
             say(f"{title} {done}/{total}  {status}")
             last_line = now
 

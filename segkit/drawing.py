@@ -26,9 +26,10 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 def class_areas(mask: np.ndarray) -> np.ndarray:
     """The pixels of each of the 256 values. OpenCV counts in floats, which are exact only up to 2**24."""
-    flat = mask.reshape(-1, 1)
-    parts = (flat[start : start + 2**24] for start in range(0, len(flat), 2**24))
-    return np.sum([cv2.calcHist([part.T], [0], None, [256], [0, 256]).ravel() for part in parts], 0, dtype=np.int64)
+    flat, areas = mask.reshape(1, -1), np.zeros(256, np.int64)
+    for start in range(0, flat.size, 2**24):
+        areas += cv2.calcHist([flat[:, start : start + 2**24]], [0], None, [256], [0, 256]).ravel().astype(np.int64)
+    return areas
 
 
 def blend(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, out: np.ndarray | None = None) -> np.ndarray:

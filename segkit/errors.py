@@ -37,7 +37,9 @@ def out_of_resources(memory_remedy: str, disk_remedy: str = "Free some space and
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise SegkitError(f"The disk is full: {error.filename or 'a file'} was not written. {disk_remedy}") from None
+            raise SegkitError(
+                f"The disk is full: {error.filename or 'a file'} was not written. {disk_remedy}"
+            ) from None
         raise
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
+from segkit.errors import InputError
+
 PARTIAL = ".partial"
 
 
@@ -79,3 +81,13 @@ def output_names(paths: Sequence[Path]) -> list[str]:
             names[path] = next(candidate for candidate in numbered if candidate.casefold() not in taken)
             taken.add(names[path].casefold())
     return [names[path.absolute()] for path in paths]
+
+
+def refuse_existing(path: Path, *suffixes: str) -> Path:
+    """`path` with `~` expanded, if it is free to be written and has one of these extensions."""
+    path = path.expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} should end in {' or '.join(suffixes)}. Give such a name.")
+    if path.exists():
+        raise InputError(f"{path} already exists, and is never overwritten. Remove it, or give another name.")
+    return path

@@ -95,13 +95,12 @@ def _array_as_rgb(array: np.ndarray) -> np.ndarray:
 
 
 def read_mask(path: Path) -> np.ndarray:
-    """A mask's raw values, [H,W]: grey levels, palette indices or packed colours. A grey colour is its level."""
+    """A mask's raw values, [H,W]: grey levels, palette indices or packed colours."""
     with open_image(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode in ("RGB", "RGBA", "CMYK"):
-            packed = np.frombuffer(image.convert("RGB").tobytes("raw", "BGRX"), "<u4") & 0xFFFFFF
-            blue = packed & 255
-            return np.where(packed == blue * 0x010101, blue, packed | COLOR).reshape(image.height, image.width)
+            packed = np.frombuffer(image.convert("RGB").tobytes("raw", "BGRX"), "<u4")
+            return (packed & 0xFFFFFF | COLOR).reshape(image.height, image.width)
         values = np.asarray(image.convert("L") if image.mode in ("1", "LA") else image)
         if values.dtype != np.uint8:
             if values.ndim != 2 or not np.array_equal(values, values.clip(0, 65535) // 1):

@@ -1,5 +1,6 @@
 """Classes, their colours, and the one table from a mask's raw values to classes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
@@ -15,17 +16,23 @@ UNKNOWN = -1
 
 # A raw value is a grey level or palette index, or a colour packed as COLOR + 0xRRGGBB.
 COLOR = 1 << 24
+COLOR_TOLERANCE = 2  # in each channel: paint programs and colour profiles shift colours that much
 Color = tuple[int, int, int]
 
 
 def pack(color: Sequence[int]) -> int:
-    """A grey colour is its level, so that a grey mask means the same saved as RGB."""
-    red, green, blue = color
-    return red if red == green == blue else COLOR | red << 16 | green << 8 | blue
+    return COLOR | color[0] << 16 | color[1] << 8 | color[2]
 
 
 def unpack(value: int) -> Color:
-    return (value >> 16 & 255, value >> 8 & 255, value & 255) if value >= COLOR else (value, value, value)
+    return value >> 16 & 255, value >> 8 & 255, value & 255
+
+
+def runs_of(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The value and length of each run of equal pixels. A mask has far fewer runs than pixels."""
+    flat = raw.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    return flat[starts], np.diff(starts, append=flat.size)
 
 
 def show_value(value: int) -> str:
@@ -69,24 +76,35 @@ class LabelSpace:
         return cls(tuple(names), palette, tuple(table.items()))
 
     @cached_property
-    def _lookup(self) -> np.ndarray:
-        # The last entry stands for every larger value.
-        lookup = np.full(max((value for value, _ in self.table), default=0) + 2, UNKNOWN, np.int16)
-        for value, index in self.table:
-            lookup[value] = index
-        return lookup
+    def _lookup(self) -> dict[int, int]:
+        return dict(self.table)
 
-    def classes_of(self, raw: np.ndarray) -> np.ndarray:
-        """For each raw value its class, IGNORE or UNKNOWN."""
-        return self._lookup.take(raw, mode="clip")
+    @cached_property
+    def _listed_colors(self) -> list[int]:
+        return [value for value, _ in self.table if value >= COLOR]
+
+    def class_of(self, value: int) -> int:
+        """The class of a raw value, IGNORE or UNKNOWN."""
+        if value in self._lookup or value < COLOR:
+            return self._lookup.get(value, UNKNOWN)
+        color = unpack(value)
+        if not self._listed_colors:  # a grey mask that was saved as RGB
+            return self.class_of(color[0]) if len(set(color)) == 1 else UNKNOWN
+        nearest = min(self._listed_colors, key=lambda listed: math.dist(unpack(listed), color))
+        if max(abs(own - listed) for own, listed in zip(color, unpack(nearest), strict=True)) > COLOR_TOLERANCE:
+            return UNKNOWN
+        return self._lookup.setdefault(value, self._lookup[nearest])
 
     def encode(self, raw: np.ndarray, source: object) -> np.ndarray:
         """A raw mask as uint8 classes. `source` names the mask in the error."""
-        classes = self.classes_of(raw)
-        if classes.min() == UNKNOWN:
-            values, pixels = np.unique(raw[classes == UNKNOWN], return_counts=True)
-            raise InputError(self.describe_stray(source, int(values[0]), int(pixels[0])))
-        return classes.astype(np.uint8)
+        runs, lengths = runs_of(raw)
+        values, which = np.unique(runs, return_inverse=True)
+        classes = []
+        for value in values.tolist():
+            classes.append(self.class_of(value))
+            if classes[-1] == UNKNOWN:
+                raise InputError(self.describe_stray(source, value, int(lengths[runs == value].sum())))
+        return np.array(classes, np.uint8)[which].repeat(lengths).reshape(raw.shape)
 
     def describe_stray(self, source: object, value: int, pixels: int) -> str:
         return (
@@ -95,9 +113,11 @@ class LabelSpace:
         )
 
     def decode(self, classes: np.ndarray) -> np.ndarray:
-        """Classes as the dataset's raw values."""
+        """Classes as the dataset's raw values: [H,W], or [H,W,3] where those are colours."""
         first = {index: value for value, index in reversed(self.table)}
         values = [first.get(index, index) for index in range(len(self))]
+        if max(values) >= COLOR:
+            return np.array([unpack(value) for value in values], np.uint8)[classes]
         return np.array(values, np.min_scalar_type(max(values)))[classes]
 
     def paint(self, classes: np.ndarray) -> np.ndarray:

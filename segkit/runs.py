@@ -46,8 +46,15 @@ class Run:
         return self.folder / "scores.json"
 
     @property
-    def examples(self) -> Path:
-        return self.folder / "examples"
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def held_out(self) -> Path:
+        return self.folder / "held-out.txt"
+
+    def example(self, kind: str, number: int) -> Path:
+        return self.folder / "examples" / f"{kind}-{number}.jpg"
 
     def weights(self) -> Path:
         """The best weights, or the last where nothing has been validated yet."""
@@ -101,8 +108,8 @@ class Run:
                 yield
             except BaseException:
                 if was_empty and not self.metrics.exists():
-                    self.config.unlink(missing_ok=True)
-                    (self.folder / ".lock").unlink()
+                    for path in (self.config, self.held_out, self.folder / ".lock"):
+                        path.unlink(missing_ok=True)
                     with suppress(OSError):
                         self.folder.rmdir()
                 raise

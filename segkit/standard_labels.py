@@ -16,7 +16,7 @@ class CityscapesClass(NamedTuple):
 
 # Cordts et al., 2016.
 CITYSCAPES_CLASSES = tuple(
-    CityscapesClass(*row)  # type: ignore[arg-type]
+    CityscapesClass(*row)
     for row in (
         ("road", 7, (128, 64, 128), "flat"),
         ("sidewalk", 8, (244, 35, 232), "flat"),

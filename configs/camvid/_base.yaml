@@ -5,8 +5,7 @@ model:
   encoder: resnet18.tv_in1k
   pretrained: true
 augment:
-  fit: [720, 540] # 1.5 times the frames, so that poles and signs survive stride 8
-  scale: [0.6, 1.3]
+  scale: [0.75, 1.5]
 train:
   steps: 1500
   batch_size: 4
@@ -18,9 +17,10 @@ train:
   weight_decay: 0.01
   coarse_share: 0.55
   ema: 0.99
-  validate_every: 1000
+  validate_every: 500
   checkpoint_every: 200
 loss:
-  class_balance: 0.35
+  class_balance: 0.2
+  dice: 1
 test:
-  fit: [720, 540]
+  tile: [360, 480]

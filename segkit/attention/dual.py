@@ -55,4 +55,6 @@ class ChannelAttention(AttentionBlock):
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         """The channels that are drawn on, by each channel in proportion to its strength at this position."""
-        return {"channel": nn.functional.normalize(x[0, :, row, column].abs(), 1, 0) @ self._weights(as_positions(x))[0]}
+        return {
+            "channel": nn.functional.normalize(x[0, :, row, column].abs(), 1, 0) @ self._weights(as_positions(x))[0]
+        }

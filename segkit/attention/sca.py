@@ -41,7 +41,7 @@ class SCA(AttentionBlock):
         return as_map(self.stages[stage](as_positions(x), h), x).to(x.dtype)
 
     def attends(self, x: Tensor, row: int, column: int, h: Tensor | None = None) -> dict[str, Tensor]:
-        maps = {}
+        maps: dict[str, Tensor] = {}
         for name in self.stages:
             weights = self._weights(name, x, h)
             maps |= {"channel gate": weights.flatten()} if name == "C" else {"spatial gate": weights[0, 0]}

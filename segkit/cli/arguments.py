@@ -61,7 +61,9 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--confidence", action="store_true", help="also write each pixel's probability, 0 to 255, to confidence/")
     add("--areas", choices=["csv", "json"], help="also write the pixels of each class in each image")
 
-    add = command("check", "read every file of a dataset, and report all problems", "recipe", "overrides", "--data", "--json")
+    add = command(
+        "check", "read every file of a dataset, and report all problems", "recipe", "overrides", "--data", "--json"
+    )
     add("--sheet", metavar="FILE.jpg", help="also write a contact sheet of augmented samples with their masks")
 
     add = command("attention", "show where a model looks from one pixel", "model", *_HARDWARE)

@@ -1,13 +1,14 @@
 """One function a command: from its arguments to the library, and from the result to the terminal."""
 
 import json
-import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from segkit.config import Config, dump_config, load_config, override, shipped_recipes
-from segkit.console import format_table, say
+from segkit.console import format_table, percent, say, speaks
+from segkit.errors import InputError
+from segkit.files import refuse_existing, stamp, write_atomically
 
 
 def train(arguments: Namespace) -> None:
@@ -17,16 +18,20 @@ def train(arguments: Namespace) -> None:
 
     continues_itself = arguments.resume and Run(Path(arguments.recipe)).config.is_file()
     out = arguments.out or (arguments.recipe if continues_itself else None)
-    folder = training.train(_config(arguments), out, resume=arguments.resume, init=arguments.init, **_hardware(arguments))
+    folder = training.train(
+        _config(arguments), out, resume=arguments.resume, init=arguments.init, **_hardware(arguments)
+    )
     _show(format_scores(json.loads(Run(folder).scores.read_text())))
-    say(f"Those are the scores of the last weights. The run is in {folder}")
+    say(f"Those are the scores of the last weights. The run is in {folder}; open {Run(folder).report}")
 
 
 def evaluate(arguments: Namespace) -> None:
     from segkit import evaluation
 
     options = _given(arguments, "data", "split", "submission", "scales", "flip", "window")
-    _show_scores(evaluation.evaluate(arguments.model, arguments.overrides, **options, **_hardware(arguments)), arguments)
+    _show_scores(
+        evaluation.evaluate(arguments.model, arguments.overrides, **options, **_hardware(arguments)), arguments
+    )
 
 
 def score(arguments: Namespace) -> None:
@@ -34,6 +39,97 @@ def score(arguments: Namespace) -> None:
 
     options = _given(arguments, "data", "split")
     _show_scores(evaluation.score(arguments.recipe, arguments.predictions, arguments.overrides, **options), arguments)
+
+
+def predict(arguments: Namespace) -> None:
+    from segkit.inference import load
+    from segkit.inference.areas import areas_path, write_areas
+    from segkit.inference.batch import find_images, predict_files
+    from segkit.models.locate import locate_model
+
+    out = Path(arguments.out).expanduser()
+    images, model = find_images(arguments.inputs, out), locate_model(arguments.model)
+    areas = areas_path(out, arguments.areas) if arguments.areas else None
+    predictor = load(model, **_hardware(arguments), **_given(arguments, "scales", "flip", "window"))
+    wanted = {"masks": True, "overlays": not arguments.masks_only, "colors": arguments.color}
+    wanted |= {"ids": arguments.raw_ids, "confidence": arguments.confidence}
+    kinds = [kind for kind in wanted if wanted[kind]]
+    outcome = predict_files(predictor, images, out, kinds, stamp(model))
+    if areas:
+        write_areas(areas, outcome.masks, predictor.labels)
+    if outcome.masks:
+        say(f"{len(outcome.masks):,} of {len(images):,} images are in {out}, under {', '.join(kinds)}.")
+    if outcome.failures:
+        raise InputError("\n".join([f"{len(outcome.failures):,} could not be read:", *outcome.failures]))
+
+
+def check(arguments: Namespace) -> None:
+    from segkit.data.check import check_dataset, describe
+    from segkit.data.dataset import open_dataset
+
+    config = _config(arguments)
+    sheet = refuse_existing(Path(arguments.sheet), ".jpg", ".jpeg", ".png") if arguments.sheet else None
+    dataset = open_dataset(config.data)
+    for note in dataset.notes:
+        say(note)
+    findings = check_dataset(dataset, dataset.splits)
+    text = f"{findings.as_table()}\n\n{describe(findings.problems) or 'No problems.'}"
+    _show(json.dumps(findings.as_json()) if arguments.json else text)
+    if errors := findings.errors():
+        raise InputError(f"{len(errors):,} of the problems would stop training. The first: {errors[0].message}")
+    if sheet:
+        from segkit.data.contact_sheet import write_contact_sheet
+
+        write_contact_sheet(sheet, config, dataset, findings)
+
+
+def attention(arguments: Namespace) -> None:
+    from segkit.inference import load
+    from segkit.inference.outputs import Outputs
+
+    image, (x, y) = Path(arguments.image).expanduser(), arguments.at
+    target = Path(arguments.out).expanduser() / f"{image.stem}-{x}-{y}.png"
+    outputs = Outputs.of(image, {"attention": target}, "")
+    outputs.unfinished()  # refuses another's file
+    write_atomically(
+        target, load(arguments.model, **_hardware(arguments)).attention(image, x, y).picture(outputs.comment)
+    )
+    print(target)
+
+
+def ablate(arguments: Namespace) -> None:
+    from segkit.training import ablation
+
+    options = _given(arguments, "seeds", "data", "out", "device", "precision")
+    _show(ablation.ablate(arguments.recipe, arguments.overrides, **options))
+
+
+def export(arguments: Namespace) -> None:
+    from segkit.export import export_onnx
+
+    measured = export_onnx(arguments.model, arguments.out, int8=arguments.int8, data=arguments.data)
+    print(f"Wrote {arguments.out}. In float32 it gave torch's class on {measured['agreement']:.2%} of the test pixels.")
+    if arguments.int8:
+        slow, fast = measured["seconds_fp32"], measured["seconds_int8"]
+        before, after = percent(measured["miou_fp32"]), percent(measured["miou_int8"])
+        print(f"mIoU on {measured['images']:,} validation images: {before} in float32, {after} in int8.")
+        print(f"One image on this processor: {slow:.3f} s in float32, {fast:.3f} s in int8 ({slow / fast:.1f}x).")
+
+
+def convert(arguments: Namespace) -> None:
+    from segkit.models.mmseg import convert_checkpoint
+    from segkit.models.weights import save_weights
+
+    target = refuse_existing(Path(arguments.out), ".safetensors")
+    model, card = convert_checkpoint(Path(arguments.checkpoint).expanduser())
+    save_weights(target, model, card)
+    print(f"Wrote {target}: {card.config.model.head} on {card.config.model.encoder}, {len(card.labels)} classes.")
+
+
+def report(arguments: Namespace) -> None:
+    from segkit.report import write_report
+
+    print(write_report(arguments.runs, arguments.out))
 
 
 def recipes(arguments: Namespace) -> None:
@@ -58,7 +154,7 @@ def _hardware(arguments: Namespace) -> dict[str, Any]:
 
 
 def _show(result: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if speaks():
         print(result)
 
 

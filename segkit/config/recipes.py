@@ -66,7 +66,7 @@ def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
 
 def flatten(section: Section) -> Tree:
     """Every value by its dotted key."""
-    flat = {}
+    flat: Tree = {}
     for name, value in section:
         if isinstance(value, Section):
             flat |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}

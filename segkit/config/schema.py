@@ -42,6 +42,7 @@ class DataConfig(Section):
     train_split: str = "train"
     val_split: str = "val"
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    zoom: Scale = 1.0
     mask_frame: Literal["upright", "stored"] = "upright"
     # The rest describe a custom folder. None means "find it out".
     layout: Literal["masks", "labelme", "coco"] | None = None
@@ -52,8 +53,8 @@ class DataConfig(Section):
     class_list: UserPath | None = None
     values: Annotated[tuple[Annotated[int, Field(ge=0, le=65535)] | Rgb, ...], Listed] | None = None
     threshold: Annotated[int, Field(ge=1, le=255)] | None = None
-    ignore: Annotated[tuple[int | Rgb | str, ...], Listed] | None = None
-    val_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    ignore: Annotated[tuple[Annotated[int | Rgb | str, Field(union_mode="left_to_right")], ...], Listed] | None = None
+    val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     split_seed: Annotated[int, Field(ge=0)] = 0
 
 
@@ -165,6 +166,6 @@ class Config(Section):
 
 
 AUTO_KEYS = (
-    *("data.val_share", "model.encoder", "model.head", "augment.fit", "loss.class_balance", "test.fit", "test.tile"),
+    *("model.encoder", "model.head", "data.zoom", "loss.class_balance", "test.tile"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

@@ -56,8 +56,9 @@ class Findings:
         return format_table(["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())], rows)
 
 
-def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str]) -> Findings:
-    """Read `splits`, of which the first is for training. A fault stops training only in the `needed` ones."""
+def check_dataset(dataset: Dataset, splits: Sequence[str]) -> Findings:
+    """Read `splits`. A fault stops training only in the first two, which are for training and validation."""
+    needed = splits[:2]
     samples = {split: dataset.samples(split) for split in splits}
     surveys = {split: survey(samples[split], f"Checking {split}") for split in samples}
     problems = []
@@ -68,6 +69,9 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str]
             faults.append(Problem(kind="nothing labelled", message=message))
         problems += [fault.model_copy(update={"stops_training": split in needed}) for fault in faults]
         problems += _absent_classes(split, found, dataset.labels)
+    if len(dataset.labels) < 2 and not any(problem.stops_training for problem in problems):
+        message = f"The masks hold one class, '{dataset.labels.names[0]}', so there is nothing to learn. Check them."
+        problems.append(Problem(kind="one class", message=message))
     problems += _leaks(surveys)
     return Findings(dataset.labels, surveys, {split: len(found) for split, found in samples.items()}, problems)
 
@@ -88,14 +92,14 @@ def _pixels(found: Survey, labels: LabelSpace) -> np.ndarray:
     """The count of each class, and at IGNORE of ignored pixels."""
     pixels = np.zeros(256, np.int64)
     for value, usage in found.values.items():
-        if (index := labels.classes_of(np.array(value))) != UNKNOWN:
+        if (index := labels.class_of(value)) != UNKNOWN:
             pixels[index] += usage.pixels
     return pixels
 
 
 def _stray_values(found: Survey, labels: LabelSpace) -> Iterator[Problem]:
     for value, usage in found.values.items():
-        if labels.classes_of(np.array(value)) == UNKNOWN:
+        if labels.class_of(value) == UNKNOWN:
             more = f" It is in {usage.files:,} masks." if usage.files > len(usage.examples) else ""
             for file, pixels in usage.examples:
                 yield Problem(kind="stray value", file=file, message=labels.describe_stray(file, value, pixels) + more)

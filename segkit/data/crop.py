@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from segkit.config import AugmentConfig
+from segkit.config import Config
 from segkit.images import fit_inside
 from segkit.labels import IGNORE
 
@@ -11,15 +11,16 @@ REDRAWS = 10
 
 
 def random_scaled_crop(
-    image: np.ndarray, mask: np.ndarray, crop: tuple[int, int], config: AugmentConfig, rng: np.random.Generator
+    image: np.ndarray, mask: np.ndarray, config: Config, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """At most `crop` in size: smaller where the scaled image is."""
-    scaled = fit_inside(mask.shape, config.fit, rng.uniform(*sorted(config.scale)))
+    """At most `train.crop` in size: smaller where the scaled image is."""
+    crop, augment = config.train.crop, config.augment
+    scaled = fit_inside(mask.shape, augment.fit, rng.uniform(min(augment.scale), max(augment.scale)) * config.data.zoom)
     size = min(crop[0], scaled[0]), min(crop[1], scaled[1])
     for _ in range(1 + REDRAWS):
         corner = int(rng.integers(scaled[0] - size[0] + 1)), int(rng.integers(scaled[1] - size[1] + 1))
         part = crop_of_scaled_mask(mask, scaled, corner, size)
-        if size == scaled or config.max_class_share == 1 or _largest_share(part) < config.max_class_share:
+        if size == scaled or augment.max_class_share == 1 or _largest_share(part) < augment.max_class_share:
             break
     return crop_of_scaled_image(image, scaled, corner, size), part
 

@@ -33,7 +33,7 @@ class Stream(Dataset[Batch | InputError]):
 
     def __init__(self, samples: Sequence[Sample], labels: LabelSpace, config: Config) -> None:
         self.samples, self.labels, self.seed = samples, labels, config.seed
-        self.augmentation = Augmentation(config.augment, config.train.crop)
+        self.augmentation = Augmentation(config)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
         self.offsets = range(distributed.rank() * share, (distributed.rank() + 1) * share)

@@ -45,7 +45,9 @@ class Sample:
             remedy = "Export the mask at the image's size."
             if raw.shape[::-1] == image.shape[:2] and self._orientation() >= 5:
                 other = "upright" if self.mask_as_stored else "stored"
-                remedy = f"The image is turned by its EXIF tag; if all masks are like this, set data.mask_frame={other}."
+                remedy = (
+                    f"The image is turned by its EXIF tag; if all masks are like this, set data.mask_frame={other}."
+                )
             raise InputError(
                 f"{self.mask} is {raw.shape[1]}x{raw.shape[0]} but its image {self.image} is "
                 f"{image.shape[1]}x{image.shape[0]}. {remedy}"

@@ -14,11 +14,12 @@ from segkit.data.sample import Sample
 from segkit.errors import InputError
 from segkit.files import cache_folder, digest, stamp, write_atomically
 from segkit.images import read_image
+from segkit.labels import runs_of
 from segkit.threads import map_ahead
 
 VERSION = 1
 FILES_NAMED = 5
-MAX_VALUES = 4096
+MAX_VALUES = 32_768
 """More raw values than this are noise, whatever they mean, and no more are recorded."""
 
 
@@ -33,9 +34,16 @@ class Usage(BaseModel):
     """Where one raw value occurs."""
 
     pixels: int = 0
+    runs: int = 0
     files: int = 0
     examples: list[tuple[str, int]] = []
     """The first few files, each with its count of such pixels."""
+
+    def add(self, other: "Usage") -> None:
+        self.pixels += other.pixels
+        self.runs += other.runs
+        self.files += other.files
+        self.examples = (self.examples + other.examples)[:FILES_NAMED]
 
 
 class Survey(BaseModel):
@@ -50,18 +58,11 @@ class Survey(BaseModel):
         self.sizes += other.sizes
         self.contents |= other.contents
         for value, usage in other.values.items():
-            self.count(value, usage.pixels, usage.files, usage.examples)
+            if value in self.values:
+                self.values[value].add(usage)
+            elif len(self.values) < MAX_VALUES:
+                self.values[value] = usage.model_copy()
         return self
-
-    def count(self, value: int, pixels: int, files: int, examples: list[tuple[str, int]]) -> None:
-        if value not in self.values:
-            if len(self.values) > MAX_VALUES:
-                return
-            self.values[value] = Usage()
-        usage = self.values[value]
-        usage.pixels += pixels
-        usage.files += files
-        usage.examples += examples[: FILES_NAMED - len(usage.examples)]
 
     def typical_size(self) -> tuple[int, int]:
         return sorted(self.sizes, key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
@@ -123,8 +124,7 @@ def _inspect(sample: Sample) -> Survey:
         raw = sample.read_mask()
     except InputError as error:
         return note("unreadable file", sample.mask, error)
-    for value, pixels in zip(*count_values(raw), strict=True):
-        found.count(value, pixels, 1, [(str(sample.mask), pixels)])
+    found.values = _values_in(raw, str(sample.mask))
     try:
         if image is not None:
             sample.require_same_size(image, raw)
@@ -133,10 +133,11 @@ def _inspect(sample: Sample) -> Survey:
     return found
 
 
-def count_values(raw: np.ndarray) -> tuple[list[int], list[int]]:
-    """The values in a mask, and how often each occurs. Masks are mostly long runs, so runs are what is counted."""
-    flat = raw.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    values, which = np.unique(flat[starts], return_inverse=True)
-    pixels = np.bincount(which, np.diff(starts, append=flat.size)).astype(np.int64)
-    return values[: MAX_VALUES + 1].tolist(), pixels[: MAX_VALUES + 1].tolist()
+def _values_in(raw: np.ndarray, file: str) -> dict[int, Usage]:
+    runs, lengths = runs_of(raw)
+    values, which, counts = np.unique(runs, return_inverse=True, return_counts=True)
+    columns = (values, np.bincount(which, lengths).astype(np.int64), counts)
+    return {
+        value: Usage(pixels=pixels, runs=count, files=1, examples=[(file, pixels)])
+        for value, pixels, count in zip(*(column[:MAX_VALUES].tolist() for column in columns), strict=True)
+    }

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import cv2
 import numpy as np
 
-from segkit.config import AugmentConfig
+from segkit.config import Config
 from segkit.data.crop import random_scaled_crop
 from segkit.errors import InputError, suggest
 from segkit.labels import IGNORE
@@ -23,21 +23,21 @@ MEAN_COLOR = (124, 116, 104)
 class Augmentation:
     """From a whole image and its classes to one training crop, as a function of the generator alone."""
 
-    def __init__(self, config: AugmentConfig, crop: tuple[int, int]) -> None:
-        self.config, self.crop = config, crop
-        steps = [A.HorizontalFlip(p=0.5)] if config.flip else []
-        if config.photometric:
+    def __init__(self, config: Config) -> None:
+        self.config, self.crop = config, config.train.crop
+        steps = [A.HorizontalFlip(p=0.5)] if config.augment.flip else []
+        if config.augment.photometric:
             steps += [
                 A.RandomBrightnessContrast(brightness_limit=32 / 255, contrast_limit=0, p=0.5),
                 A.RandomBrightnessContrast(brightness_limit=0, contrast_limit=0.5, p=0.5),
                 _Saturation(p=0.5),
                 A.HueSaturationValue(hue_shift_limit=18, sat_shift_limit=0, val_shift_limit=0, p=0.5),
             ]
-        steps += [_named(name, arguments or {}) for name, arguments in config.extra.items()]
+        steps += [_named(name, arguments or {}) for name, arguments in config.augment.extra.items()]
         self.pipeline = A.Compose(steps)
 
     def __call__(self, image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        image, mask = random_scaled_crop(image, mask, self.crop, self.config, rng)
+        image, mask = random_scaled_crop(image, mask, self.config, rng)
         # Not `seed=`: that gives every transform the same coin, and every worker the same draws.
         self.pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         try:
@@ -45,7 +45,9 @@ class Augmentation:
         except Exception as error:  # albumentations has no common type
             raise InputError(f"augment.extra failed on a crop of {mask.shape} ({error}). Change it.") from error
         if getattr(result["image"], "dtype", None) != np.uint8 or result["image"].shape[2:] != (3,):
-            raise InputError("augment.extra must keep images as 8-bit RGB; the model normalises them. Remove that step.")
+            raise InputError(
+                "augment.extra must keep images as 8-bit RGB; the model normalises them. Remove that step."
+            )
         return _to_size(result["image"], self.crop, MEAN_COLOR), _to_size(result["mask"], self.crop, (IGNORE,))
 
 

@@ -11,7 +11,9 @@ from segkit.standard_labels import CITYSCAPES_CLASSES as CLASSES
 CATEGORIES = list(dict.fromkeys(c.category for c in CLASSES))
 _MEMBERS = np.array([[c.category == category for c in CLASSES] for category in CATEGORIES], np.int64)
 _HAS_INSTANCES = np.array([c.mean_instance_pixels is not None for c in CLASSES])
-_WITH_INSTANCES = {c.label_id: (index, c.mean_instance_pixels) for index, c in enumerate(CLASSES) if _HAS_INSTANCES[index]}
+_WITH_INSTANCES = {
+    c.label_id: (index, c.mean_instance_pixels) for index, c in enumerate(CLASSES) if _HAS_INSTANCES[index]
+}
 
 
 def weighted_confusion(sample: Sample, predicted: np.ndarray) -> np.ndarray | None:

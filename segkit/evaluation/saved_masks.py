@@ -73,4 +73,6 @@ class Submission:
         return cls(folder, labels)
 
     def __call__(self, sample: Sample, predicted: np.ndarray) -> None:
-        write_atomically(self.folder / f"{sample.image.stem}.png", encode_png(self.labels.decode(predicted)), sync=False)
+        write_atomically(
+            self.folder / f"{sample.image.stem}.png", encode_png(self.labels.decode(predicted)), sync=False
+        )

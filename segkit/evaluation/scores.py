@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from segkit.config import Config
-from segkit.console import format_table
+from segkit.console import format_table, percent
 from segkit.errors import InputError, suggest
 from segkit.evaluation import cityscapes
 from segkit.evaluation.confusion import mean_of_present, ratio
@@ -55,7 +55,9 @@ def bootstrap_interval(tally: Tally, scored: np.ndarray) -> np.ndarray | None:
         return None
     overlaps = np.stack([tally.images[id][:, scored].ravel() for id in sorted(tally.images)]).astype(float)
     rng, count = np.random.default_rng(0), len(overlaps)
-    totals = np.stack([np.bincount(rng.integers(count, size=count), minlength=count) @ overlaps for _ in range(RESAMPLES)])
+    totals = np.stack(
+        [np.bincount(rng.integers(count, size=count), minlength=count) @ overlaps for _ in range(RESAMPLES)]
+    )
     means = mean_of_present(ratio(*np.split(totals, 2, axis=1)))
     return None if np.isnan(means).all() else np.nanquantile(means, [0.025, 0.975])
 
@@ -74,10 +76,6 @@ def _as_json(value: Any) -> Any:
     return None if value != value else value  # JSON has no NaN
 
 
-def percent(score: float | None) -> str:
-    return "-" if score is None else f"{100 * score:.2f}"
-
-
 def format_scores(scores: Scores) -> str:
     if scores["miou"] is None:
         return f"{scores['images']:,} images, with no labelled pixel to score."
@@ -86,7 +84,9 @@ def format_scores(scores: Scores) -> str:
     if "categories" in scores:
         means = {"iou": "category_miou", "iiou": "category_iiou"}
         tables.append(_table("Category", scores["categories"], {k: scores[m] for k, m in means.items() if m in scores}))
-    interval = " (95% interval {} to {})".format(*map(percent, scores["miou_interval"])) if scores["miou_interval"] else ""
+    interval = (
+        " (95% interval {} to {})".format(*map(percent, scores["miou_interval"])) if scores["miou_interval"] else ""
+    )
     summary = f"mIoU {percent(scores['miou'])}{interval}, pixel accuracy {percent(scores['pixel_accuracy'])}"
     return "\n\n".join([*tables, f"{summary}, on {scores['images']:,} images"])
 

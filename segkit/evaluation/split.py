@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ from segkit.threads import map_ahead
 
 Folder = str | os.PathLike[str]
 
+_FOLDER_KEYS = ("layout", "images", "masks", "mask_suffix", "classes", "class_list", "values", "threshold")
+
 
 def evaluate(
     model: ModelName,
@@ -41,25 +44,29 @@ def evaluate(
 ) -> Scores:
     """Score a model on a split, by default its run's validation split. `protocol` is as for `segkit.load`."""
     predictor = load(model, device=device, precision=precision, **protocol)
-    stored = _with_run_data(predictor.card.config, Path(model).expanduser())
-    config = _with_data(override(stored, overrides), data)
-    for key in differences(stored, config):
-        if not key.startswith(("data.", "test.")):
-            raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
-    predictor = Predictor(predictor.network, Card(config, predictor.labels), predictor.hardware)
+    config = config_for_data(model, predictor.card.config, overrides, data)
+    predictor = Predictor(predictor.network, replace(predictor.card, config=config), predictor.hardware)
     with distributed.process_group(predictor.hardware.device):
-        dataset, samples = _open(config, predictor.labels, split)
-        keep = distributed.on_first(lambda: Submission.start(Path(submission), config, dataset.labels)) if submission else None
+        dataset, samples = open_split(config, predictor.card, split)
+        keep = None
+        if submission:
+            keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
         return summarise(tally_predictions(predictor, samples, dataset.labels, keep=keep), config, predictor.labels)
 
 
 def score(
-    recipe: Folder, predictions: Folder, overrides: Overrides = (), *, data: Folder | None = None, split: str | None = None
+    recipe: Folder,
+    predictions: Folder,
+    overrides: Overrides = (),
+    *,
+    data: Folder | None = None,
+    split: str | None = None,
 ) -> Scores:
     """Score saved class-index masks against a recipe's or a run's data."""
-    config = _with_data(load_config(recipe, overrides), data)
-    known = read_card(Run(Path(recipe)).weights()).labels if Run(Path(recipe)).last.is_file() else None
-    dataset, samples = _open(config, known, split)
+    run = Run(Path(recipe).expanduser())
+    known = read_card(run.weights()) if run.last.is_file() else None
+    config = _on_data(load_config(recipe), overrides, data, trained=bool(known))
+    dataset, samples = open_split(config, known, split)
     files = find_predictions(Path(predictions).expanduser(), samples)
 
     def count(sample: Sample) -> Tally:
@@ -108,8 +115,8 @@ def _total(tallies: Iterable[Tally], count: int, labels: LabelSpace) -> Tally:
     return total
 
 
-def _open(config: Config, known: LabelSpace | None, split: str | None) -> tuple[Dataset, list[Sample]]:
-    dataset = open_dataset(config.data, known)
+def open_split(config: Config, known: Card | None, split: str | None) -> tuple[Dataset, list[Sample]]:
+    dataset = open_dataset(config.data, known.labels, known.held_out) if known else open_dataset(config.data)
     samples = dataset.samples(split or config.data.val_split)
     for note in dataset.notes:
         say(note)
@@ -120,13 +127,22 @@ def _open(config: Config, known: LabelSpace | None, split: str | None) -> tuple[
     return dataset, samples
 
 
-def _with_data(config: Config, data: Folder | None) -> Config:
-    return override(config, {"data.root": data}) if data else config
+def _on_data(stored: Config, overrides: Overrides, data: Folder | None, trained: bool = True) -> Config:
+    """The keys that described a trained model's own folder say nothing about another folder."""
+    root = {"data.root": data} if data else {}
+    if trained and override(override(stored, overrides), root).data.root != stored.data.root:
+        stored = override(stored, {"data": dict.fromkeys(_FOLDER_KEYS)})
+    return override(override(stored, overrides), root)
 
 
-def _with_run_data(config: Config, model: Path) -> Config:
-    """Weights hold no paths. Those that still lie in their run's folder take the run's."""
-    run = Run(model if model.is_dir() else model.parent)
-    if run.config.is_file() and (model.is_dir() or model in (run.best, run.last)):
-        return config.model_copy(update={"data": load_config(run.config).data})
+def config_for_data(model: ModelName, stored: Config, overrides: Overrides, data: Folder | None) -> Config:
+    """A trained model's config, pointed at data. Weights hold no paths; those in a run's folder take the run's."""
+    path = Path(model).expanduser()
+    run = Run(path if path.is_dir() else path.parent)
+    if run.config.is_file() and path in (run.folder, run.best, run.last):
+        stored = stored.model_copy(update={"data": load_config(run.config).data})
+    config = _on_data(stored, overrides, data)
+    for key in differences(stored, config):
+        if not key.startswith(("data.", "test.")):
+            raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
     return config

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -12,6 +13,7 @@ from torch import Tensor
 from segkit.config import override
 from segkit.errors import InputError
 from segkit.images import MAX_PIXELS, ImageLike, fit_inside, read_image
+from segkit.inference.attention_maps import Attention, attention_at
 from segkit.inference.networks import TorchNetwork
 from segkit.inference.view import View, Windows
 from segkit.models.card import Card
@@ -54,6 +56,17 @@ class Predictor:
             result[:, band] = scores.cpu().numpy()
         return result
 
+    def attention(self, image: ImageLike, x: int, y: int) -> Attention:
+        """Where the head looks from the pixel at column x and row y."""
+        return attention_at(self, read_image(image), x, y)
+
+    def test_size(self, size: tuple[int, int], scale: float = 1.0) -> tuple[int, int]:
+        """The size at which the network sees an image."""
+        return fit_inside(size, self.protocol.fit, scale * self.card.config.data.zoom)
+
+    def is_too_large(self, test_size: tuple[int, int]) -> bool:
+        return math.prod(test_size) > max(ALWAYS_WHOLE, 2 * math.prod(self.protocol.tile))
+
     @torch.no_grad()
     def _scores(self, pixels: np.ndarray, as_probabilities: bool) -> Iterator[tuple[slice, Tensor]]:
         views = list(self._views(pixels))
@@ -67,18 +80,18 @@ class Predictor:
     def _views(self, pixels: np.ndarray) -> Iterator[View]:
         size = pixels.shape[:2]
         for scale in self.protocol.scales:
-            height, width = fit_inside(size, self.protocol.fit, scale)
-            if height * width > MAX_PIXELS:
-                raise InputError(f"At scale {scale} the image is over {MAX_PIXELS // 10**6} megapixels. Lower --scales.")
+            height, width = self.test_size(size, scale)
+            if height * width > 4 * MAX_PIXELS:
+                raise InputError(f"At scale {scale} the image would be {width:,} x {height:,}. Give lower --scales.")
             scaled = pixels if (height, width) == size else cv2.resize(pixels, (width, height))
-            windows = self._windows((height, width), fit_inside(size, self.protocol.fit))
+            windows = self._windows((height, width), self.test_size(size))
             for mirrored in (False, True)[: 1 + self.protocol.flip]:
                 align_corners = self.card.config.model.align_corners
                 yield View(self.network, scaled, windows, size=size, mirrored=mirrored, align_corners=align_corners)
 
     def _windows(self, size: tuple[int, int], size_at_scale_1: tuple[int, int]) -> tuple[Windows, Windows]:
         window, stride, tile = self.protocol.window, self.protocol.stride, self.protocol.tile
-        tiled = not window and math.prod(size_at_scale_1) > max(ALWAYS_WHOLE, 2 * math.prod(tile))
+        tiled = not window and self.is_too_large(size_at_scale_1)
         window = tile if tiled else window or size
         steps = stride or [round(side * (3 / 4 if tiled else 2 / 3)) for side in window]
         down, across = (Windows(size[axis], min(window[axis], size[axis]), steps[axis], tiled) for axis in (0, 1))
@@ -90,9 +103,18 @@ def load(model: ModelName, *, device: str = "auto", precision: str = "auto", **p
 
     `protocol` replaces keys of the model's `test` section: `scales`, `flip`, `window`, `stride`, `fit` and `tile`.
     """
-    hardware = Hardware.choose(device, precision)
-    segmenter, card = load_weights(locate_model(model))
-    network = TorchNetwork(segmenter, hardware)
+    hardware, path = Hardware.choose(device, precision), locate_model(model)
+    network: Callable[[np.ndarray], Tensor]
+    if path.suffix.lower() == ".onnx":
+        from segkit.inference.onnx_network import OnnxNetwork
+
+        if device not in ("auto", "cpu") or precision not in ("auto", "fp32"):
+            raise InputError(f"{path} runs on the CPU, in the precision of its export. Drop --device and --precision.")
+        network = onnx = OnnxNetwork(path)
+        card, hardware = onnx.card, Hardware.choose("cpu", "fp32")
+    else:
+        segmenter, card = load_weights(path)
+        network = TorchNetwork(segmenter, hardware)
     if "window" in protocol:  # the stored stride belongs to the stored window
         protocol.setdefault("stride", None)
-    return Predictor(network, Card(override(card.config, {"test": protocol}), card.labels), hardware)
+    return Predictor(network, replace(card, config=override(card.config, {"test": protocol})), hardware)

@@ -23,11 +23,17 @@ class DecoderHead(nn.Module):
         return {"main": self.classifier(self.decoder(features))}
 
 
+def decoder_name(head: str) -> str:
+    """smp's name for a head, which may be typed as `U-Net++` or `DeepLabV3+`."""
+    name = head.replace("+", "plus").replace("-", "").replace("_", "")
+    if name not in DECODERS:
+        raise InputError(f"model.head cannot be '{head}'. {suggest(head, [*HEADS, *DECODERS])}")
+    return name
+
+
 def build_baseline(config: ModelConfig, classes: int) -> tuple[Any, DecoderHead]:
     """The encoder and the head, with random weights."""
-    name = config.head.replace("+", "plus").replace("-", "").replace("_", "")
-    if name not in DECODERS:
-        raise InputError(f"model.head cannot be '{config.head}'. {suggest(config.head, [*HEADS, *DECODERS])}")
+    name = decoder_name(config.head)
     dilates = "encoder_output_stride" in inspect.signature(DECODERS[name]).parameters
     # PAN's pyramid is built for stride 16.
     options = {"encoder_output_stride": 16 if name == "pan" else config.output_stride} if dilates else {}

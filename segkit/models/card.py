@@ -21,10 +21,13 @@ class Card:
     config: Config
     """The architecture, the dataset's format, the test protocol, and how the model was trained."""
     labels: LabelSpace
+    held_out: tuple[str, ...] = ()
+    """Where the data had no validation split: hashes of the images that were set aside as one."""
 
     def to_metadata(self) -> dict[str, str]:
         config = self.config.model_dump(mode="json", exclude=_PRIVATE)
-        return {KEY: json.dumps({"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels)})}
+        card = {"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels), "held_out": self.held_out}
+        return {KEY: json.dumps(card)}
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str], source: object) -> "Card":
@@ -36,6 +39,7 @@ class Card:
                 raise InputError(f"{source} has format {stored['version']}, from a later segkit. Upgrade segkit.")
             stored["config"]["model"]["pretrained"] = False
             labels = TypeAdapter(LabelSpace).validate_python(stored["labels"])
+            held_out = tuple(stored["held_out"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{source} has a damaged header. Copy the file again.") from None
-        return cls(parse_config(stored["config"], source), labels)
+        return cls(parse_config(stored["config"], source), labels, held_out)

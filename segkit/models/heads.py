@@ -108,7 +108,7 @@ class DualHead(nn.Module):
         return outputs
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
-        maps = {}
+        maps: dict[str, Tensor] = {}
         for before, block, _ in self.branches.values():
             maps |= block.attends(before(x), row, column)
         return maps

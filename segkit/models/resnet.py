@@ -30,7 +30,7 @@ def _blocks(stage: nn.Sequential) -> list[Any]:
     return [block for block in stage if isinstance(block, RESIDUAL_BLOCKS)]
 
 
-def _last_norm(block: Any) -> nn.BatchNorm2d:
+def _last_norm(block: Any) -> Any:
     return block.bn3 if isinstance(block, Bottleneck) else block.bn2
 
 

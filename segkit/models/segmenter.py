@@ -22,9 +22,7 @@ class Segmenter(nn.Module):
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
-        encoders.check_name(config.encoder)
-        if config.category_consistent and config.head not in BLOCKS:
-            raise InputError(f"model.category_consistent does not work with the {config.head} head. Set it to false.")
+        check_architecture(config)
         self.config, self.classes = config, classes
         for name, values in zip(("mean", "std"), encoders.normalisation(config.encoder), strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1))
@@ -48,7 +46,7 @@ class Segmenter(nn.Module):
             resnet.apply_multi_grid(self.encoder, config.multi_grid)
         resnet.insert_attention(self.encoder, config)
         use_fast_convolutions(self)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.outputs(images)["main"]
@@ -58,8 +56,10 @@ class Segmenter(nn.Module):
         x = (images - self.mean) / self.std
         if self.is_baseline:  # smp's decoders need sides that halve evenly, down to their smallest pyramid level
             least = 128 if self.config.head == "pan" else 32
-            extra_width, extra_height = (torch.sym_max((n + 31) // 32 * 32, least) - n for n in (x.shape[3], x.shape[2]))
-            x = F.pad(x, (0, extra_width, 0, extra_height))
+            extra_width, extra_height = (
+                torch.sym_max((n + 31) // 32 * 32, least) - n for n in (x.shape[3], x.shape[2])
+            )
+            x = F.pad(x, (0, extra_width, 0, extra_height))  # type: ignore[arg-type]
         return self.encoder(x.contiguous(memory_format=torch.channels_last))
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
@@ -72,10 +72,25 @@ class Segmenter(nn.Module):
             outputs["aux"] = self.aux(features[-2])
         return outputs
 
+    def can_run_coarser(self) -> bool:
+        """Whether `resnet.at_stride_16` applies."""
+        is_resnet = any(type(module) in resnet.RESIDUAL_BLOCKS for module in self.encoder.modules())
+        return is_resnet and not self.is_baseline and self.config.output_stride == 8
+
     def pretrained_parameters(self) -> set[nn.Parameter]:
         """The encoder's, without those of attention that was inserted into it."""
         inserted = (block for block in self.encoder.modules() if isinstance(block, AttentionBlock))
         return set(self.encoder.parameters()) - {parameter for block in inserted for parameter in block.parameters()}
+
+
+def check_architecture(config: ModelConfig) -> None:
+    encoders.check_name(config.encoder)
+    if config.head not in HEADS:
+        from segkit.models.baselines import decoder_name
+
+        decoder_name(config.head)
+    if config.category_consistent and config.head not in BLOCKS:
+        raise InputError(f"model.category_consistent does not work with the {config.head} head. Set it to false.")
 
 
 def build_model(

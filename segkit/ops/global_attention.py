@@ -1,6 +1,6 @@
 """Every position attending to every other, with no N x N matrix. Queries are [B,N,d]; keys and values [B,M,d]."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,12 +10,16 @@ from torch import Tensor
 from segkit.ops.hardware import at_least_float32, band_elements, without_autocast
 from segkit.ops.upsampling import spans
 
+EXPORTED_BANDS = 32
+
 
 def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0) -> Tensor:
     """softmax(scale * Q K') V."""
+    if torch.compiler.is_exporting():
+        return _in_fixed_bands(query * scale, lambda band: (band @ key.mT).softmax(-1) @ value)
     if _has_fused_kernel(query, value):
-        heads = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
-        return F.scaled_dot_product_attention(*heads, scale=scale)[:, 0]
+        query, key, value = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, scale=scale)[:, 0]
     with without_autocast(query):
         return _BandedAttention.apply(at_least_float32(query) * scale, at_least_float32(key), value)
 
@@ -32,16 +36,29 @@ def rectified_sum_attention(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
 
     With the keys in falling order of b, those that pass the ReLU are a prefix, so two running sums serve every query.
     """
+    if torch.compiler.is_exporting():  # ONNX has no sorted search
+        return _in_fixed_bands(a[..., None], lambda band: (band + b[:, None]).relu() @ value) / b.shape[1]
     a, b, width = at_least_float32(a), at_least_float32(b), value.shape[2]
     negated, order = (-b).sort(dim=1)
     values = at_least_float32(value).gather(1, order[..., None].expand(-1, -1, width))
-    passing = torch.searchsorted(negated.detach().contiguous(), a.detach().contiguous())[..., None].expand(-1, -1, width)
+    passing = torch.searchsorted(negated.detach().contiguous(), a.detach().contiguous())[..., None].expand(
+        -1, -1, width
+    )
 
     def prefix_sums(terms: Tensor) -> Tensor:
         return F.pad(terms.cumsum(1), (0, 0, 1, 0)).gather(1, passing)
 
     total = a[..., None] * prefix_sums(values) - prefix_sums(negated[..., None] * values)
     return (total / b.shape[1]).to(value.dtype)
+
+
+def _in_fixed_bands(query: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+    """For an exported graph, in which the number of bands cannot depend on the input's size."""
+    count = query.shape[1]
+    rows = torch.arange((count + EXPORTED_BANDS - 1) // EXPORTED_BANDS, device=query.device) * EXPORTED_BANDS
+    # Band n is every 32nd query from the n-th on. The last queries fill in for any that are missing.
+    bands = [attend(query.index_select(1, (rows + n).clamp(max=count - 1))) for n in range(EXPORTED_BANDS)]
+    return torch.stack(bands, 2).flatten(1, 2).index_select(1, torch.arange(count, device=query.device))
 
 
 def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:

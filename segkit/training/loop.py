@@ -16,15 +16,15 @@ import torch
 
 from segkit import distributed
 from segkit.config import Config, dump_config
-from segkit.console import progress, say
+from segkit.console import duration, percent, progress, say
 from segkit.data.loading import Stream
 from segkit.errors import InputError, Interrupted, SegkitError, out_of_resources
-from segkit.evaluation.scores import percent
 from segkit.files import write_atomically
 from segkit.models.fine_tuning import adopt_architecture
 from segkit.models.locate import ModelName, locate_model
 from segkit.models.weights import save_weights
 from segkit.ops.hardware import Hardware
+from segkit.report import write_report
 from segkit.runs import FORMAT_VERSION, Run, default_folder
 from segkit.training.journal import Journal
 from segkit.training.losses import class_weights
@@ -35,6 +35,7 @@ from segkit.training.step import Learner
 from segkit.training.stopping import stop_requests
 from segkit.training.validation import validate
 
+_STEPS_TO_TIME = 4  # the first steps are slower
 _LESS_MEMORY = (
     "Set train.checkpoint_activations=true, which keeps the result and works with --resume. Or start anew with a "
     "higher train.accumulate, or a lower train.batch_size or train.crop. The last checkpoint stands."
@@ -73,6 +74,7 @@ def train(
             learner.load_state_dict(state.learner)
         saved, state = state.record if state else None, None
         _Session(run, plan, learner, stack.enter_context(stop_requests())).go_on_from(saved)
+        distributed.on_first(lambda: write_report([run.folder]))
     return run.folder
 
 
@@ -93,15 +95,20 @@ class _Session:
                 self._finish_step(saved)
             batches = self.stream.batches(steps, self.plan.config.data.workers, self.hardware.device)
             stack.enter_context(closing(batches))
-            advance = stack.enter_context(progress("Step", self.config.steps, "steps", done))
+            advance = stack.enter_context(progress("Step", self.config.steps, "steps", done, self.learner.work_until))
             clock, smoothed = time.monotonic(), None
             for step, batch in zip(steps, batches, strict=True):
                 record = self.learner.step(step, *batch)
-                record["seconds"] = seconds = round(seconds + time.monotonic() - clock, 4)
+                previous, seconds = seconds, round(seconds + time.monotonic() - clock, 4)
+                record["seconds"] = seconds
                 if record["loss"] is not None:
                     smoothed = 0.9 * (smoothed or record["loss"]) + 0.1 * record["loss"]
+                if step == done + _STEPS_TO_TIME:
+                    self._say_how_long(step, seconds - previous)
                 advance(f"loss {smoothed or 0:.3f}")
-                stopping = bool(distributed.summed(torch.tensor(int(self.stop_requested()), device=self.hardware.device)))
+                stopping = bool(
+                    distributed.summed(torch.tensor(int(self.stop_requested()), device=self.hardware.device))
+                )
                 if stopping or self._validates(step) or step % self.config.checkpoint_every == 0:
                     distributed.on_first(partial(self._save_state, record))
                 if stopping:
@@ -112,6 +119,8 @@ class _Session:
     def _open(self, done: int, stack: ExitStack) -> int:
         config, plan = self.plan.config, self.plan
         write_atomically(self.run.config, f"# segkit run, format {FORMAT_VERSION}\n{dump_config(config)}".encode())
+        if plan.held_out:
+            write_atomically(self.run.held_out, os.fsencode("".join(f"{sample.id}\n" for sample in plan.validation)))
         self.journal = stack.enter_context(closing(Journal(self.run, done, self.config.tensorboard)))
         say(
             f"{f'Resuming after step {done}:' if done else 'Training'} {config.model.head} on {config.model.encoder}, "
@@ -119,12 +128,19 @@ class _Session:
         )
         return self.journal.last_step
 
+    def _say_how_long(self, step: int, seconds: float) -> None:
+        work = self.learner.work_until
+        left = seconds * (work(self.config.steps) - work(step)) / (work(step) - work(step - 1))
+        say(f"It will take about {duration(left)}, and validation on top.")
+
     def _validates(self, step: int) -> bool:
         return step % self.config.validate_every == 0 or step == self.config.steps
 
     def _save_state(self, record: dict[str, Any]) -> None:
         if not all(tensor.isfinite().all() for tensor in float_state(self.learner.model)):
-            raise SegkitError(f"Step {record['step']} made weights that are not finite, so none were saved. Lower train.lr.")
+            raise SegkitError(
+                f"Step {record['step']} made weights that are not finite, so none were saved. Lower train.lr."
+            )
         State(record, self.plan.fingerprint, self.learner.state_dict()).save(self.run)
         save_weights(self.run.last, self.learner.result, self.plan.card)
 

@@ -36,7 +36,9 @@ class Loss:
             from segmentation_models_pytorch.losses import DiceLoss, LovaszLoss  # a second to import
 
             terms = ((self.config.dice, DiceLoss), (self.config.lovasz, LovaszLoss))
-            self.overlap_losses = [(weight, loss("multiclass", ignore_index=IGNORE)) for weight, loss in terms if weight]
+            self.overlap_losses = [
+                (weight, loss("multiclass", ignore_index=IGNORE)) for weight, loss in terms if weight
+            ]
 
     def pixel_weights(self, masks: Tensor) -> Tensor:
         return self.weights[masks.int()]

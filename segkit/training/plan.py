@@ -11,6 +11,7 @@ from segkit.config import Config, override
 from segkit.console import say
 from segkit.data.check import check_dataset, describe
 from segkit.data.dataset import data_root, open_dataset
+from segkit.data.defaults import pick_defaults
 from segkit.data.sample import Sample
 from segkit.errors import InputError, some
 from segkit.evaluation.scores import scored_classes
@@ -19,6 +20,7 @@ from segkit.labels import LabelSpace
 from segkit.models import Segmenter
 from segkit.models.card import Card
 from segkit.models.fine_tuning import initialise_from
+from segkit.models.segmenter import check_architecture
 from segkit.ops.hardware import Hardware
 
 
@@ -32,19 +34,21 @@ class Plan:
     """Of each class, in the training split."""
     fingerprint: str
     """Of the data, wherever it lies."""
+    held_out: tuple[str, ...]
 
     @property
     def card(self) -> Card:
-        return Card(self.config, self.labels)
+        return Card(self.config, self.labels, self.held_out)
 
 
 def make_plan(config: Config, hardware: Hardware) -> Plan:
+    check_architecture(config.model)  # reading the data can take minutes, so first what needs no data
     config = override(config, {"data.root": data_root(config.data)})
     dataset = open_dataset(config.data)
     splits = (config.data.train_split, config.data.val_split)
     for note in dataset.notes:
         say(note)
-    findings = check_dataset(dataset, splits, needed=splits)
+    findings = check_dataset(dataset, splits)
     findings.raise_errors()
     if leaks := [problem for problem in findings.problems if problem.kind != "absent class"]:
         say(describe(leaks))
@@ -52,14 +56,15 @@ def make_plan(config: Config, hardware: Hardware) -> Plan:
     pixels = findings.pixels(splits[0])[: len(labels)]
     if not pixels.all():
         say(f"Never seen in training: {some([n for n, count in zip(labels.names, pixels, strict=True) if not count])}.")
-    check_settings(config)
+    config = pick_defaults(config, findings, hardware)
+    _check_batch(config)
     scored_classes(config, labels)
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
-    return Plan(config, labels, training, validation, pixels, fingerprint)
+    return Plan(config, labels, training, validation, pixels, fingerprint, dataset.held_out)
 
 
-def check_settings(config: Config) -> None:
+def _check_batch(config: Config) -> None:
     train, processes = config.train, distributed.world_size()
     parts = processes * train.accumulate
     if train.batch_size % parts:
@@ -67,8 +72,6 @@ def check_settings(config: Config) -> None:
             f"train.batch_size={train.batch_size} is the total, and does not divide among {processes} processes times "
             f"train.accumulate={train.accumulate}. Make it a multiple of {parts}."
         )
-    if train.coarse_share and config.model.output_stride != 8:
-        raise InputError("train.coarse_share needs model.output_stride=8. Set it to 0.")
 
 
 def starting_model(plan: Plan, init: Path | None, resuming: bool) -> Segmenter:

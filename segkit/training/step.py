@@ -56,7 +56,12 @@ class Learner:
         self.optimizer = build_optimizer(model, self.config)
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
+        self.coarse_steps = int(self.config.coarse_share * self.config.steps) if model.can_run_coarser() else 0
         self.failures = 0
+
+    def work_until(self, step: int) -> float:
+        """In steps at the final stride. One at stride 16 takes about half as long."""
+        return step - min(step, self.coarse_steps) / 2
 
     @property
     def result(self) -> Segmenter:
@@ -66,7 +71,7 @@ class Learner:
     def step(self, step: int, images: Tensor, masks: Tensor) -> dict[str, Any]:
         """Learn from this process's share of a batch. Returns the step's line of metrics."""
         torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, step, distributed.rank()]).generate_state(1)[0]))
-        record = {"step": step, "loss": None, "lr": learning_rate(step, self.config)}
+        record: dict[str, Any] = {"step": step, "loss": None, "lr": learning_rate(step, self.config)}
         masks = masks.to(self.hardware.device, non_blocking=True)
         batch_weight = distributed.summed(self.loss.pixel_weights(masks).sum())
         if not batch_weight:
@@ -100,7 +105,7 @@ class Learner:
             with ExitStack() as stack:
                 if processes > 1 and part < parts:
                     stack.enter_context(self.network.no_sync())
-                if step <= self.config.coarse_share * self.config.steps:
+                if step <= self.coarse_steps:
                     stack.enter_context(resnet.at_stride_16(self.model.encoder))
                 loss = self.loss(self._forward(some_images), some_masks, batch_weight)
                 # Recomputing activations would count the batch into the statistics twice.

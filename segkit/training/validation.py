@@ -46,6 +46,6 @@ def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: R
         for number, sample in enumerate(samples, 1):
             image, raw = sample.read()
             picture = comparison(image, plan.labels.encode(raw, sample.mask), predictor.predict(image), plan.labels)
-            write_atomically(run.examples / f"{kind}-{number}.jpg", encode_jpeg(picture), sync=False)
+            write_atomically(run.example(kind, number), encode_jpeg(picture), sync=False)
             examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
     write_atomically(run.scores, json.dumps({**scores, "colors": plan.labels.colors, "examples": examples}).encode())

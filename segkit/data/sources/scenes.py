@@ -58,7 +58,7 @@ def _silhouette(shape: str, x: int, y: int, radius: int) -> np.ndarray:
         cv2.circle(canvas, (x, y), radius, (1,), cv2.FILLED)
     else:
         corners = [(-1, -1), (1, -1)] if shape == "square" else [(0, -1)]
-        cv2.fillPoly(canvas, [np.array([*corners, (1, 1), (-1, 1)], np.int32) * radius + np.int32((x, y))], (1,))
+        cv2.fillPoly(canvas, [(np.array([*corners, (1, 1), (-1, 1)]) * radius + (x, y)).astype(np.int32)], (1,))
     return canvas.astype(bool)
 
 

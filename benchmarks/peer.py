@@ -1,0 +1,75 @@
+"""mmsegmentation 1.2.2 on current torch, for parity tests and benchmarks. `make parity` installs it in .peer/."""
+
+import sys
+import types
+from functools import cache
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FOLDER = Path(__file__).parents[1] / ".peer"
+HEADS = {"fcn": "fcn", "ccnet": "ccnet", "danet": "danet", "nonlocal": "nonlocal_net"}
+
+
+class _NoCompiledOperators(types.ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return None
+
+
+@cache
+def activate() -> None:
+    if not (FOLDER / "mmseg").is_dir():
+        raise RuntimeError("mmsegmentation is not installed. Run `make parity`.")
+    sys.path.append(str(FOLDER))
+    placeholder = _NoCompiledOperators("mmcv._ext")
+    placeholder.__spec__ = ModuleSpec("mmcv._ext", None)
+    sys.modules["mmcv._ext"] = placeholder
+    from mmseg.utils import register_all_modules
+
+    register_all_modules()
+
+
+def config(head: str, experiment: str = "4xb2-80k_cityscapes-512x1024") -> Any:
+    activate()
+    from mmengine import Config
+
+    settings = Config.fromfile(FOLDER / f"mmseg/.mim/configs/{HEADS[head]}/{head}_r50-d8_{experiment}.py")
+    settings.model.pretrained = None
+    return settings
+
+
+def build(settings: Any) -> Any:
+    """A model whose attention and residual branches are live. In a fresh one their scales are 0, which hides them."""
+    from mmengine.model import revert_sync_batchnorm
+    from mmseg.registry import MODELS
+
+    torch.manual_seed(0)
+    model = revert_sync_batchnorm(MODELS.build(settings.model))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith("gamma.scale"):
+                parameter.fill_(0.7)
+            elif "nl_block" in name and parameter.ndim == 4:
+                parameter.normal_(std=0.05)
+            elif name.endswith(("bn3.weight", "conv_out.bn.weight")):
+                parameter.uniform_(0.2, 0.4)
+        for norm in model.modules():
+            if isinstance(norm, torch.nn.modules.batchnorm._BatchNorm):
+                norm.momentum = 1.0
+        model.train()(torch.nn.functional.interpolate(torch.randn(2, 3, 12, 16), (96, 128), mode="bilinear"))
+    return model.eval()
+
+
+def save(model: Any, settings: Any, path: Path) -> Path:
+    """A checkpoint written by mmengine's Runner, as training would write it."""
+    from mmengine.runner import Runner
+
+    runner = Runner(model, str(path.parent), cfg=settings, default_scope="mmseg", log_level="ERROR")
+    runner.message_hub.update_scalar("train/loss", 1.0)  # the pickled objects that weights_only refuses
+    runner._train_loop = {}
+    runner.save_checkpoint(str(path.parent), path.name, save_optimizer=False, save_param_scheduler=False)
+    return path

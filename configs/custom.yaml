@@ -1,0 +1,28 @@
+# Your own images: give the folder with --data. What is `auto` is picked from the data and the device.
+data:
+  format: custom
+  zoom: auto
+model:
+  encoder: auto
+  head: auto
+  pretrained: true
+augment:
+  scale: [0.75, 1.5]
+train:
+  steps: auto
+  batch_size: auto
+  crop: auto
+  optimizer: adamw
+  lr: 4e-4
+  head_lr_multiplier: 7.5
+  warmup: 0.03
+  weight_decay: 0.01
+  coarse_share: 0.55
+  ema: 0.99
+  validate_every: auto
+  checkpoint_every: auto
+loss:
+  class_balance: auto
+  dice: 1
+test:
+  tile: auto

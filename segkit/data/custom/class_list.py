@@ -1,0 +1,135 @@
+"""Class lists as tools export them and people type them."""
+
+import csv
+import re
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from segkit.data.custom.text import read_text
+from segkit.errors import InputError
+from segkit.labels import Color
+
+
+class Entry(NamedTuple):
+    name: str
+    value: int | None = None
+    color: Color | None = None
+
+
+_HEADINGS = {
+    "name": r"((class|label|category) ?)?names?|class(es)?|labels?|categor(y|ies)",
+    "value": r"((pixel|class|label|category|gr[ae]y) ?)?(value|id|index|idx)",
+    "r": "r|red",
+    "g": "g|green",
+    "b": "b|blue",
+    "color": "colou?r|rgb|hex",
+}
+_NUMBER = re.compile(r"-?\d+(\.0+)?")
+_HEX = re.compile(r"#([0-9a-fA-F]{6})")
+# Forms with no single separator: CVAT's `name:R,G,B::`, `R G B name`, and `3 name` or `3: name`.
+_FORMS = (
+    re.compile(r"(?P<name>.+?)\s*:\s*(?P<r>\d+)\s*[,;]\s*(?P<g>\d+)\s*[,;]\s*(?P<b>\d+)\s*(:.*)?"),
+    re.compile(r"(?P<r>\d+) +(?P<g>\d+) +(?P<b>\d+)\s+(?P<name>.+)"),
+    re.compile(r"(?P<value>\d+)(\s*[:=]\s*| +)(?P<name>[^,;\t\d].*)"),
+    re.compile(r"(?P<name>[^,;\t]+?)\s*[:=]\s*(?P<value>\d+)"),
+)
+_TITLE = re.compile(r".*:|.*\b(classes|labels|categories|class (names|list)|dataset|export(ed)?|report)\b.*", re.I)
+
+Lines = list[tuple[int, str]]
+
+
+def read_class_list(path: Path) -> list[Entry]:
+    text = read_text(path, megabytes=1)
+    # A row of nothing but separators is empty, and a comment is not a row that starts with a colour.
+    lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"\xa0')]
+    lines = [(n, line) for n, line in lines if not line.startswith(("#", "sep=")) or _HEX.match(line)]
+    entries = _from_a_form(lines, path) or _from_a_table(lines, path) or _from_names(lines)
+    if not entries:
+        raise InputError(f"{path} lists no class. Write one name on each line, or remove the file.")
+    for what in ("value", "color"):
+        given = Counter(getattr(entry, what) for entry in dict.fromkeys(entries))
+        if repeated := [item for item, count in given.items() if count > 1 and item is not None]:
+            raise InputError(f"{path} gives the {what} {repeated[0]} to several classes. Give each its own.")
+    return entries
+
+
+def _from_a_form(lines: Lines, path: Path) -> list[Entry]:
+    for form in _FORMS:
+        rows = [(number, (match := form.fullmatch(line)) and match.groupdict()) for number, line in lines]
+        if 2 * sum(bool(row) for _, row in rows) > len(rows):
+            return _entries(rows, path)
+    return []
+
+
+def _from_a_table(lines: Lines, path: Path) -> list[Entry]:
+    separator = max("\t;,|", key=lambda mark: sum(mark in line for _, line in lines))
+    cells = [
+        (number, [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))])
+        for number, line in lines
+    ]
+    for at, (_, row) in enumerate(cells):
+        columns = _columns(row)
+        if "name" in columns and sum(map(bool, row)) > 1 and not any(map(_NUMBER.fullmatch, row)):
+            rows = [
+                (n, {key: row[i] if i < len(row) else "" for key, i in columns.items()}) for n, row in cells[at + 1 :]
+            ]
+            return [_entry(row, number, path) for number, row in rows]
+    bare = [(number, _without_header(row)) for number, row in cells]
+    return _entries(bare, path) if 2 * sum(bool(row) for _, row in bare) >= len(bare) else []
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    plain = [" ".join(cell.casefold().replace("_", " ").split()) for cell in header]
+    found = {key: [i for i, cell in enumerate(plain) if re.fullmatch(words, cell)] for key, words in _HEADINGS.items()}
+    # In `class,name` and `name,category`, the name is the column that says so.
+    found["name"].sort(key=lambda index: "name" not in plain[index])
+    if not found["value"] and len(found["name"]) > 1:
+        found["maybe value"] = found["name"][1:]
+    return {key: indices[0] for key, indices in found.items() if indices}
+
+
+def _without_header(row: list[str]) -> dict[str, str] | None:
+    numbers = [cell for cell in row if _NUMBER.fullmatch(cell)]
+    colors = [cell for cell in row if _HEX.fullmatch(cell)]
+    names = [cell for cell in row if cell and cell not in numbers + colors]
+    keys = {0: (), 1: ("value",), 3: ("r", "g", "b"), 4: ("value", "r", "g", "b")}.get(len(numbers))
+    if keys is None or not names or not (numbers or colors):
+        return None
+    return {"name": names[0], "color": colors[0] if colors else "", **dict(zip(keys, numbers, strict=True))}
+
+
+def _entries(rows: list[tuple[int, dict[str, str] | None]], path: Path) -> list[Entry]:
+    """Lines above the first that fits are a title. Below it, every line must fit."""
+    first = next((at for at, (_, row) in enumerate(rows) if row), len(rows))
+    return [_entry(row or {}, number, path) for number, row in rows[first:]]
+
+
+def _entry(row: dict[str, str], line: int, path: Path) -> Entry:
+    value = row.get("value") or (row["maybe value"] if _NUMBER.fullmatch(row.get("maybe value", "")) else None)
+    channels = [row[key] for key in "rgb" if key in row] or re.findall(r"\d+", row.get("color", ""))
+    if match := re.fullmatch("#?([0-9a-fA-F]{6})", row.get("color", "")):
+        channels = [str(level) for level in bytes.fromhex(match[1])]
+    is_color = len(channels) == 3 and all(_NUMBER.fullmatch(c) and 0 <= float(c) < 256 for c in channels)
+    has_value = bool(value and _NUMBER.fullmatch(value) and float(value) < 65536)
+    if not row.get("name") or (channels and not is_color) or ("value" in row and not has_value):
+        raise InputError(
+            f"{path}, line {line}, is not like the other classes' lines: each needs a name, and whole numbers for "
+            "its value or for a colour from 0 to 255. Correct or remove the line."
+        )
+    red, green, blue = [int(float(channel)) for channel in channels] or (0, 0, 0)
+    return Entry(row["name"].strip(), int(float(value)) if value else None, (red, green, blue) if channels else None)
+
+
+def _from_names(lines: Lines) -> list[Entry]:
+    names = [line.strip(' \t,;"') for _, line in lines]
+    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
+    start = gaps.index(True) + 1 if sum(gaps) == 1 and any(gaps[:2]) and " " in names[0] and len(names) > 2 else 0
+    while start < len(names) and (
+        _TITLE.fullmatch(names[start]) or re.fullmatch(_HEADINGS["name"], names[start], re.I)
+    ):
+        start += 1
+    if len(names) - start == 1:  # all on one line
+        names[start:] = [name.strip() for name in re.split("[,;]", names[start])]
+    return [Entry(name) for name in names[start:]]

@@ -1,0 +1,46 @@
+"""Which layout a user's folder has. A layout is a function from its files to samples, or to None."""
+
+import re
+from pathlib import Path
+
+from segkit.config import DataConfig
+from segkit.data.custom.coco import coco_layout
+from segkit.data.custom.folders import Found, plain
+from segkit.data.custom.labelme import labelme_layout
+from segkit.data.custom.mask_layout import mask_layout
+from segkit.errors import InputError, some
+from segkit.files import visible_files
+from segkit.images import is_image
+from segkit.runs import Run
+
+LAYOUTS = {"masks": mask_layout, "labelme": labelme_layout, "coco": coco_layout}
+
+_CLASS_LIST = re.compile(
+    r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)"
+)
+
+
+def find_samples(root: Path, config: DataConfig) -> Found:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
+    files = visible_files(root)
+    runs = [path.parent for path in files if path == Run(path.parent).metrics and path.parent != root]
+    files = [path for path in files if not any(map(path.is_relative_to, runs))]  # their pictures are no data
+    layouts = {name: layout for name, layout in LAYOUTS.items() if config.layout in (None, name)}
+    matches = {name: found for name, layout in layouts.items() if (found := layout(root, files, config))}
+    if len(matches) > 1:
+        kinds = " and ".join(f"{found.description} (data.layout={name})" for name, found in matches.items())
+        raise InputError(f"{root} holds {kinds}. Choose one with that key.")
+    if not matches:
+        folders = sorted({path.parent.relative_to(root).as_posix() for path in files if is_image(path)})
+        raise InputError(
+            f"{root} has {f'images in {some(folders)}, but no labels' if folders else 'no images'} that segkit "
+            "recognises. It looks for images/ and masks/, X_mask.png beside X.jpg, labelme's X.json, or a COCO file. "
+            "Name other folders with data.images=NAME and data.masks=NAME, or another ending with data.mask_suffix."
+        )
+    (found,) = matches.values()
+    found.class_lists = [path for path in files if _CLASS_LIST.fullmatch(plain(path.name))]
+    found.splits = {name: sorted(samples, key=lambda s: s.id) for name, samples in found.splits.items() if samples}
+    if not any(sample.mask for samples in found.splits.values() for sample in samples):
+        raise InputError(f"{root} holds {found.description}, but no labelled image. Export the data again.")
+    return found

@@ -1,0 +1,212 @@
+"""The table from a user's raw mask values to classes: from keys, a class list, or the values themselves."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from segkit.config import DataConfig
+from segkit.console import format_table
+from segkit.data.custom.class_list import Entry, read_class_list
+from segkit.data.custom.drawings import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.folders import Found
+from segkit.data.custom.mask_values import MaskValues
+from segkit.data.survey import FILES_NAMED, Survey
+from segkit.errors import InputError, some, suggest
+from segkit.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, pack, unpack
+
+Naming = dict[int, str]
+"""The name that each raw value stands for."""
+
+
+def infer_labels(
+    found: Found, survey: Survey, config: DataConfig, known: LabelSpace | None
+) -> tuple[LabelSpace, list[str]]:
+    """The label space, and notes that end in its table. With `known`, the classes are that model's."""
+    entries, notes = _class_list(found, config)
+    values = MaskValues(survey.values)
+    listed_colors = {pack(entry.color) for entry in entries if entry.color}
+    if not set(values.colors()) <= listed_colors:
+        values = values.as_levels()
+    threshold = config.threshold or (128 if values.is_blurred_pair() and not found.drawn_names else None)
+    is_pair = threshold or (values.sorted() == [0, 255] and not found.drawn_names)
+
+    if found.drawn_names:
+        naming = _name_drawings(found.drawn_names, entries)
+    elif known and (not entries or entries == [Entry(name) for name in known.names]) and _fits(known, values, is_pair):
+        naming = {value: IGNORED_NAME if index == IGNORE else known.names[index] for value, index in known.table}
+    elif is_pair and not (config.ignore and 255 in config.ignore):
+        naming = _name_pair(entries or ([Entry(name) for name in known.names] if known else []), threshold)
+    elif entries:
+        naming = _name_listed(entries, values)
+    else:
+        naming = _name_unlisted(values, config)
+        notes += _rare_values(naming, values, len(survey.sizes))
+
+    labels = _label_space(_with_ignored(naming, config, strict=not known), entries)
+    if known:
+        labels = _in_terms_of(known, labels, values)
+    strays = [value for value in values.sorted() if labels.class_of(value) == UNKNOWN]
+    if strays:
+        values.refuse_noise(strays)
+    if near := [value for value in values.colors() if value not in naming and value not in strays]:
+        notes.append(f"Read as the nearest listed colour, 1 or 2 away: {some([unpack(value) for value in near], 3)}")
+    return labels, [*notes, _format(labels, values)]
+
+
+def _class_list(found: Found, config: DataConfig) -> tuple[list[Entry], list[str]]:
+    entries, notes = [Entry(name) for name in config.classes or ()], []
+    if not entries and (paths := [config.class_list] if config.class_list else found.class_lists):
+        entries, notes = read_class_list(paths[0]), [f"Classes from {paths[0]}."]
+        for path in paths[1:]:
+            if read_class_list(path) != entries:
+                raise InputError(f"{paths[0]} and {path} list different classes. Choose one with data.class_list.")
+    if config.values:
+        names = [entry.name for entry in entries] or [f"class {value}" for value in config.values]
+        if len(names) != len(config.values):
+            raise InputError(f"data.values has {len(config.values)} values for {len(names)} classes. Give one each.")
+        pairs = zip(names, config.values, strict=True)
+        entries = [Entry(name, v) if isinstance(v, int) else Entry(name, color=v) for name, v in pairs]
+    return entries, notes
+
+
+def _fits(known: LabelSpace, values: MaskValues, is_pair: object) -> bool:
+    """A model's own table is used as it is, unless that would ignore the white of black-and-white masks."""
+    return not (is_pair and len(known) == 2) or sorted(set(map(known.class_of, values.usage))) == [0, 1]
+
+
+def _name_drawings(drawn: tuple[str, ...], entries: list[Entry]) -> Naming:
+    names = list(drawn)
+    if entries:
+        listed = [entry.name for entry in entries]
+        matches = match_names(drawn, listed)
+        if lacking := [name for value, name in enumerate(drawn) if value and value not in matches]:
+            raise InputError(f"The annotations use {some(lacking)}, which the class list lacks. Add or rename them.")
+        names = [listed[matches[value]] if value in matches else BACKGROUND for value in range(len(drawn))]
+    return {**dict(enumerate(names)), IGNORE: IGNORED_NAME}
+
+
+def _name_pair(entries: list[Entry], threshold: int | None) -> Naming:
+    classes = [entry for entry in entries if entry.name != IGNORED_NAME]
+    by_level = {e.value if e.value in (0, 255) else sum(e.color or [-3]) / 3: e.name for e in classes}
+    names = [entry.name for entry in sorted(classes, key=lambda entry: entry.value or 0)] or [BACKGROUND, "foreground"]
+    if 0 in by_level and 255 in by_level:
+        names = [by_level[0], by_level[255]]
+    elif len(names) == 1 and not is_background(names[0]):
+        names = [BACKGROUND, *names]
+    if len(names) != 2:
+        raise InputError(
+            f"The masks are black and white, but there are {len(names)} classes. Name the two with data.classes, or if "
+            "white marks what is unlabelled, set data.ignore=255."
+        )
+    return {0: names[0], 255: names[1]} | {level: names[level >= threshold] for level in range(256) if threshold}
+
+
+def _name_listed(entries: list[Entry], values: MaskValues) -> Naming:
+    by_color = {pack(entry.color): entry.name for entry in entries if entry.color}
+    by_grey = {value & 255: name for value, name in by_color.items() if len(set(unpack(value))) == 1}
+    names = [entry.name for entry in entries if entry.name != IGNORED_NAME]  # labelme numbers that one -1
+    if any(entry.value is not None for entry in entries):
+        by_value = {entry.value: entry.name for entry in entries if entry.value is not None and entry.value >= 0}
+    elif by_color:
+        are_greys = len(values.usage) > 1 and values.usage.keys() <= by_grey.keys()
+        by_value = by_grey if are_greys else dict(enumerate(entry.name for entry in entries))
+    else:
+        spread = MaskValues({value: usage for value, usage in values.usage.items() if value != IGNORE})
+        fitting = (own.sorted() for own in (values, spread) if own.evenly_spaced() and len(own.usage) == len(names))
+        by_value = dict(zip(next(fitting, range(len(names))), names, strict=True))
+    if values.colors():
+        if not by_color:
+            raise InputError(
+                f"The masks are in colour ({some([unpack(value) for value in values.colors()], 3)}), but the class "
+                "list gives no colours. Write its lines as name,r,g,b, or give the colours with data.values."
+            )
+        return by_color | by_value | {IGNORE: by_value.get(IGNORE, IGNORED_NAME)}
+    return by_value | {IGNORE: by_value.get(IGNORE, IGNORED_NAME)}
+
+
+def _name_unlisted(values: MaskValues, config: DataConfig) -> Naming:
+    values.refuse_noise(found := values.sorted())
+    if not found:  # no mask could be read, and the check will say why
+        return {0: BACKGROUND}
+    if 0 < len(values.colors()) < len(found):
+        first, last = (values.usage[value].examples[0][0] for value in (found[0], found[-1]))
+        raise InputError(
+            f"Some masks hold numbers ({first}) and others colours ({last}). Save them alike, or give a class list of "
+            "name,r,g,b lines in the order of the numbers with data.class_list."
+        )
+    *others, top = found
+    ignored = {}
+    if (
+        top in (255, 65535)
+        and len(others) > 1
+        and config.ignore != ()
+        and not (values.evenly_spaced() and top > others[-1] + 1)
+    ):
+        is_numbering = others[-1] < 32 or any(value + 1 in values.usage for value in others)
+        if not (is_numbering or config.ignore):
+            raise InputError(
+                f"The masks hold the values {some(found, 8)}, and {top} could be a class or mean unlabelled. "
+                f"Set data.ignore={top} if it is unlabelled, or data.ignore=[] if it is a class."
+            )
+        if is_numbering:
+            found, ignored = others, {top: IGNORED_NAME}
+    if len(found) == 2 and found[0] in (0, COLOR):
+        return {found[0]: BACKGROUND, found[1]: "foreground"} | ignored
+    return {value: f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}" for value in found} | ignored
+
+
+def _rare_values(naming: Naming, values: MaskValues, images: int) -> list[str]:
+    return [
+        f"'{naming[value]}' is taken for a class, but is only in {some([file for file, _ in usage.examples])}. "
+        "If it is a slip, correct it or add it to data.ignore."
+        for value, usage in values.usage.items()
+        if usage.files <= min(FILES_NAMED, images / 4) and naming[value] != IGNORED_NAME
+    ]
+
+
+def _with_ignored(naming: Naming, config: DataConfig, strict: bool) -> Naming:
+    naming, names = dict(naming), list(naming.values())
+    for item in config.ignore or ():
+        if not isinstance(item, str):
+            naming[item if isinstance(item, int) else pack(item)] = IGNORED_NAME
+        elif match := match_names([item], names):
+            naming |= {value: IGNORED_NAME for value, name in naming.items() if name == names[match[0]]}
+        elif strict:
+            raise InputError(f"data.ignore: there is no class '{item}'. {suggest(item, names)}")
+    return naming
+
+
+def _label_space(naming: Naming, entries: list[Entry]) -> LabelSpace:
+    """Classes come in the list's order. Values of one name are one class."""
+    used = [name for name in dict.fromkeys(naming.values()) if name != IGNORED_NAME]
+    position = {entry.name: index for index, entry in reversed(list(enumerate(entries)))}
+    names = sorted(used, key=lambda name: position.get(name, -1))
+    if not 0 < len(names) <= MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(names):,} classes, and segkit takes 1 to {MAX_CLASSES}. Merge some by giving them one "
+            "name in the class list, or change data.ignore."
+        )
+    own = {name: unpack(value) for value, name in reversed(naming.items()) if value >= COLOR}
+    own = {entry.name: entry.color for entry in entries if entry.color} | own
+    colors = [own.get(name, default) for name, default in zip(names, distinct_colors(len(names)), strict=True)]
+    index = {name: number for number, name in enumerate(names)}
+    return LabelSpace(tuple(names), tuple(colors), tuple((v, index.get(name, IGNORE)) for v, name in naming.items()))
+
+
+def _in_terms_of(known: LabelSpace, labels: LabelSpace, values: MaskValues) -> LabelSpace:
+    matches = match_names(labels.names, known.names) | {IGNORE: IGNORE}
+    present = {labels.class_of(value) for value in values.usage} - {UNKNOWN}
+    if lacking := [labels.names[index] for index in sorted(present - matches.keys())]:
+        raise InputError(
+            f"The model has no class named {some(lacking)}; it has {some(known.names, 20)}. Rename them in the class "
+            f'list or with data.classes, or leave them out with "data.ignore={",".join(lacking[:5])}".'
+        )
+    return replace(known, table=tuple((value, matches[index]) for value, index in labels.table if index in matches))
+
+
+def _format(labels: LabelSpace, values: MaskValues) -> str:
+    raw = defaultdict(list)
+    for value in values.sorted():
+        raw[labels.class_of(value)].append(unpack(value) if value >= COLOR else value)
+    rows = [[str(index), name, some(raw[index], 4) or "(in no mask)"] for index, name in enumerate(labels.names)]
+    rows += [["", name, some(raw[key], 4)] for key, name in ((IGNORE, "(ignored)"), (UNKNOWN, "(stray)")) if raw[key]]
+    return format_table(["Class", "Name", "Raw values"], rows, text_columns=3)

@@ -1,0 +1,85 @@
+"""From a Segmenter to an ONNX graph, and the check that the two compute the same."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import onnx
+import torch
+import torch.nn.functional as F
+
+from segkit.errors import InputError
+from segkit.inference.onnx_network import open_session
+from segkit.models import Segmenter
+from segkit.models.card import Card
+from segkit.models.folding import for_inference
+
+OPSET = 18
+TRACED_AT = (2, 3, 160, 192)
+CHECKED_AT = ((1, 3, 97, 131), (3, 3, 232, 75))
+TOLERANCE = 1e-3
+"""Of the largest logit."""
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter and the quantiser log and warn about their own internals, which a user cannot act on."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def to_onnx(model: Segmenter, card: Card) -> onnx.ModelProto:
+    """`image`, RGB floats in 0..1 [batch,3,height,width], to `logits` [batch,K,height,width]."""
+    try:
+        with quietly():
+            program = torch.onnx.export(
+                for_inference(model).to(memory_format=torch.contiguous_format),
+                (torch.zeros(TRACED_AT),),
+                input_names=["image"],
+                output_names=["logits"],
+                dynamic_shapes=({0: "batch", 2: "height", 3: "width"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"torch cannot export {_name(model)} at a variable size. Use its weights file.") from error
+    assert program is not None
+    graph = program.model_proto
+    for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.input, *graph.graph.output):
+        del part.metadata_props[:]  # stack traces, with this machine's paths
+    protocol = {**card.config.test.model_dump(), "zoom": card.config.data.zoom}
+    plain = {"classes": card.labels.names, "colors": card.labels.colors, "test": protocol}
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in plain.items()} | card.to_metadata())
+    return graph
+
+
+@torch.no_grad()
+def check_against_torch(graph: onnx.ModelProto, model: Segmenter) -> float:
+    """The lowest share of pixels on which the classes agree, at sizes other than the traced one."""
+    session, generator, agreements = open_session(graph), torch.Generator().manual_seed(0), []
+    for shape in CHECKED_AT:
+        images = F.interpolate(torch.rand(*shape[:2], 9, 9, generator=generator), shape[2:], mode="bilinear")
+        expected = model(images)
+        try:
+            logits = torch.from_numpy(session.run(None, {"image": images.numpy()})[0])
+        except Exception:  # the runtime's own types: the graph holds only at the traced size
+            logits = torch.empty(0)
+        if logits.shape != expected.shape or not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
+            raise InputError(
+                f"In ONNX, {_name(model)} differs from torch on an image of {shape[3]}x{shape[2]}, so no file was "
+                "written. Use its weights file, or a model with one of segkit's own heads."
+            )
+        agreements.append(float((logits.argmax(1) == expected.argmax(1)).float().mean()))
+    return min(agreements)
+
+
+def _name(model: Segmenter) -> str:
+    return f"{model.config.head} on {model.config.encoder}"

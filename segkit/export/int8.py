@@ -1,0 +1,119 @@
+"""Static int8 quantisation, calibrated on the user's images, with its cost and its gain measured."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import onnx
+import torch
+from onnxruntime import quantization
+
+from segkit.console import say
+from segkit.data.dataset import Dataset
+from segkit.data.sample import Sample
+from segkit.evaluation.scores import summarise
+from segkit.evaluation.split import Folder, config_for_data, open_split, tally_predictions
+from segkit.export.graph import quietly
+from segkit.images import read_image
+from segkit.inference import Predictor, load
+from segkit.inference.networks import as_input
+from segkit.models.card import Card
+from segkit.models.locate import ModelName
+
+CALIBRATION_IMAGES = 32
+CALIBRATION_SIDE = 512
+SCORED_IMAGES = 200
+TIMINGS = 5
+
+
+def calibration_data(model: ModelName, card: Card, data: Folder | None) -> tuple[Card, Dataset, list[Sample]]:
+    """The card as it applies to this data, the dataset, and its validation samples."""
+    card = replace(card, config=config_for_data(model, card.config, (), data))
+    dataset, validation = open_split(card.config, card, None)
+    dataset.samples(card.config.data.train_split)  # a missing split is refused before the slow export
+    return card, dataset, validation
+
+
+def quantise_and_compare(
+    graph: onnx.ModelProto, card: Card, dataset: Dataset, validation: list[Sample]
+) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = {name: Path(scratch, f"{name}.onnx") for name in ("fp32", "int8")}
+        onnx.save(graph, paths["fp32"])
+        predictors = {"fp32": load(paths["fp32"])}
+        training = _spread(dataset.samples(card.config.data.train_split), CALIBRATION_IMAGES)
+        say(f"Calibrating on {len(training)} training images.")
+        with quietly():
+            quantization.quantize_static(
+                paths["fp32"],
+                paths["int8"],
+                _Reader(_crops(training, predictors["fp32"])),
+                quant_format=quantization.QuantFormat.QDQ,
+                nodes_to_quantize=_convolutional_nodes(graph.graph),
+                activation_type=quantization.QuantType.QUInt8,
+                weight_type=quantization.QuantType.QInt8,
+                per_channel=True,
+                reduce_range=True,  # 7-bit weights: with 8, sums saturate on processors without VNNI
+                extra_options={"CalibMovingAverage": True},
+            )
+        quantised, predictors["int8"] = onnx.load(paths["int8"]), load(paths["int8"])
+
+    scored = _spread(validation, SCORED_IMAGES)
+    measured: dict[str, Any] = {"images": len(scored)}
+    for name, predictor in predictors.items():
+        tally = tally_predictions(predictor, scored, dataset.labels, full=False)
+        measured[f"miou_{name}"] = summarise(tally, card.config, card.labels)["miou"]
+    image = read_image(scored[0].image)
+    in_turns = [[_seconds(predictor, image) for predictor in predictors.values()] for _ in range(TIMINGS)]
+    measured["seconds_fp32"], measured["seconds_int8"] = map(statistics.median, zip(*in_turns, strict=True))
+    return quantised, measured
+
+
+def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The encoder, and the head's 3x3 convolutions. Attention and the classifier are small, and lose most in 8 bits."""
+    weights = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    chosen: list[str] = []
+    results: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Conv":
+            is_chosen = node.input[1].startswith("encoder") or weights.get(node.input[1], ())[2:] == (3, 3)
+        else:  # what joins two convolutions must be 8-bit too, or the values would be converted back and forth
+            is_chosen = node.op_type in ("Relu", "Add", "MaxPool", "Concat") and results.issuperset(node.input)
+        if is_chosen:
+            chosen.append(node.name)
+            results.update(node.output)
+    return chosen
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, crops: Iterator[np.ndarray]) -> None:
+        self.crops = crops
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(({"image": crop} for crop in self.crops), None)
+
+
+def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
+    rng = np.random.default_rng(0)
+    for sample in samples:
+        image = read_image(sample.image)
+        image = cv2.resize(image, predictor.test_size(image.shape[:2])[::-1])
+        top, left = (rng.integers(max(side - CALIBRATION_SIDE, 0) + 1) for side in image.shape[:2])
+        crop = torch.from_numpy(image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE])
+        yield as_input(crop, crop.device).contiguous().numpy()
+
+
+def _spread(samples: list[Sample], count: int) -> list[Sample]:
+    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).astype(int)]
+
+
+def _seconds(predictor: Predictor, image: np.ndarray) -> float:
+    started = time.perf_counter()
+    predictor.predict(image)
+    return time.perf_counter() - started

@@ -1,0 +1,58 @@
+"""What a report says about one run, read from its folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from segkit.config import Config, load_config
+from segkit.errors import InputError
+from segkit.runs import Run
+
+CONFUSIONS_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    run: Run
+    config: Config
+    metrics: list[dict[str, Any]]
+    scores: dict[str, Any] | None
+    """None while the run is unfinished."""
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> "Summary":
+        run = Run(folder)
+        if not (run.config.is_file() and run.metrics.is_file()):
+            raise InputError(f"{folder} is not a run: it lacks {run.metrics.name}. Give a folder that `train` wrote.")
+        try:
+            scores = json.loads(run.scores.read_text()) if run.scores.is_file() else None
+            return cls(name, run, load_config(run.config), list(run.read_metrics()), scores)
+        except ValueError:
+            raise InputError(f"{run.scores} or {run.metrics} is damaged. Restore it from a copy.") from None
+
+    def series(self, key: str) -> np.ndarray:
+        """[n,2]: steps and values."""
+        return np.array([(r["step"], r[key]) for r in self.metrics if r.get(key) is not None]).reshape(-1, 2)
+
+    def by_name(self) -> dict[str, dict[str, Any]]:
+        return {row["name"]: row for row in self.scores["classes"]} if self.scores else {}
+
+    def confusion_shares(self) -> np.ndarray:
+        """Of each true class, the share that went to each predicted one."""
+        counts = np.array(self.scores["confusion"] if self.scores else [[]])
+        return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+
+    def worst_confusions(self) -> list[tuple[str, str, float]]:
+        shares, names = self.confusion_shares(), list(self.by_name())
+        np.fill_diagonal(shares, 0)
+        pairs = (divmod(int(index), len(names)) for index in np.argsort(-shares, axis=None)[:CONFUSIONS_NAMED])
+        return [(names[true], names[taken], shares[true, taken]) for true, taken in pairs if shares[true, taken]]
+
+    def examples(self, kind: str) -> list[tuple[dict[str, Any], bytes]]:
+        listed = (item for item in (self.scores or {}).get("examples", []) if item["kind"] == kind)
+        paths = ((item, self.run.example(kind, int(item["number"]))) for item in listed)
+        return [(item, path.read_bytes()) for item, path in paths if path.is_file()]

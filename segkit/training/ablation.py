@@ -1,0 +1,127 @@
+"""Variants times seeds, ending in one table: a gain means little until it stands clear of the spread."""
+
+import itertools
+import json
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from segkit import distributed
+from segkit.config import Config, load_config, override
+from segkit.console import duration, format_table, say
+from segkit.errors import InputError
+from segkit.files import digest, write_atomically
+from segkit.models.segmenter import check_architecture
+from segkit.ops.hardware import Hardware
+from segkit.runs import Run
+from segkit.tables import as_csv, as_markdown
+from segkit.training.loop import train
+from segkit.training.resume import continued_config
+
+MAX_RUNS = 10_000
+_MARKER = ".ablation"
+_HEADER = ("Variant", "mIoU", "Std", "Min", "Max", "Seeds", "Parameters (M)", "Training time")
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: str
+    mious: list[float]
+    """In percent, of each seed's last weights: the best were picked on the split that is scored."""
+    parameters: int
+    seconds: float
+
+    def values(self) -> list[object]:
+        spread = statistics.stdev(self.mious) if len(self.mious) > 1 else None
+        scores = statistics.mean(self.mious), spread, min(self.mious), max(self.mious)
+        return [self.variant, *scores, len(self.mious), self.parameters, self.seconds]
+
+    def texts(self) -> list[str]:
+        scores = ["-" if score is None else f"{score:.2f}" for score in self.values()[1:5]]
+        return [self.variant, *scores, str(len(self.mious)), f"{self.parameters / 1e6:.2f}", duration(self.seconds)]
+
+
+def ablate(
+    recipe: str,
+    choices: Sequence[str],
+    *,
+    seeds: int = 3,
+    data: str | None = None,
+    out: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> str:
+    """Train what is not yet trained, write results.md and results.csv, and return the table."""
+    variants = _variants(recipe, choices, data, seeds)
+    name = next(iter(variants.values())).name.replace("/", "-")
+    folder = Path(out or f"runs/{name}-ablation").expanduser()
+    with distributed.process_group(Hardware.choose(device, precision).device):
+        distributed.on_first(lambda: _start(folder))
+        runs: dict[str, list[Run]] = {variant: [] for variant in variants}
+        # Seed by seed, so that an ablation cut short has every variant.
+        for number, (offset, variant) in enumerate(itertools.product(range(seeds), variants), 1):
+            config = override(variants[variant], {"seed": variants[variant].seed + offset})
+            run = Run(folder / _folder_name(variant) / f"seed-{config.seed}")
+            say(f"Run {number} of {seeds * len(variants)}: {variant}, seed {config.seed}")
+            if distributed.on_first(run.report.exists):
+                continued_config(config, run)  # finished, but it must be the same experiment
+            else:
+                train(config, run.folder, resume=True, device=device, precision=precision)
+            runs[variant].append(run)
+        return distributed.on_first(lambda: _tabulate([_row(*pair) for pair in runs.items()], folder))
+
+
+def _variants(recipe: str, choices: Sequence[str], data: str | None, seeds: int) -> dict[str, Config]:
+    axes = []
+    for choice in choices:
+        key, equals, values = choice.partition("=")
+        axes.append([f"{key}{equals}{value.strip()}" for value in dict.fromkeys(_split_at_commas(values))])
+    combinations = list(itertools.islice(itertools.product(*axes), MAX_RUNS + 1))
+    if not 1 <= seeds * len(combinations) <= MAX_RUNS:
+        raise InputError(f"--seeds times the variants must be from 1 to {MAX_RUNS:,}. Change --seeds or the values.")
+    variants = {}
+    for overrides in combinations:
+        config = load_config(recipe, [*overrides, *[f"data.root={data}"] * bool(data)])
+        check_architecture(config.model)  # now, and not after hours of the variants before it
+        varied = [item for item, axis in zip(overrides, axes, strict=True) if len(axis) > 1]
+        variants[" ".join(varied or overrides)] = config
+    return variants
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Those outside brackets: `[64,64],[96,96]` is two values."""
+    values, depth = [""], 0
+    for character in text:
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += character
+    return values
+
+
+def _folder_name(variant: str) -> str:
+    name = re.sub(r"[^\w.=+-]", "_", variant.replace(" ", "+"))
+    return name if name == variant.replace(" ", "+") and len(name) < 100 else f"{name[:90]}-{digest([variant])[:8]}"
+
+
+def _start(folder: Path) -> None:
+    if not (folder / _MARKER).exists():
+        Run(folder).refuse_if_used(resume=False)
+        write_atomically(folder / _MARKER, b"")
+
+
+def _row(variant: str, runs: list[Run]) -> Row:
+    scores = [json.loads(run.scores.read_text()) for run in runs]
+    seconds = statistics.mean(max(record["seconds"] for record in run.read_metrics()) for run in runs)
+    return Row(variant, [100 * own["miou"] for own in scores], scores[0]["parameters"], seconds)
+
+
+def _tabulate(rows: list[Row], folder: Path) -> str:
+    columns = ("variant", "miou", "std", "min", "max", "seeds", "parameters", "seconds")
+    write_atomically(folder / "results.csv", as_csv([columns, *(row.values() for row in rows)]))
+    write_atomically(folder / "results.md", as_markdown(_HEADER, [row.texts() for row in rows]))
+    say(f"The table is also in {folder}, as results.md and results.csv.")
+    return format_table(_HEADER, [row.texts() for row in rows])

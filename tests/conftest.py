@@ -1,0 +1,55 @@
+import os
+
+import pytest
+import torch
+from generated import TINY, write_camvid
+from hypothesis import settings
+
+import segkit
+from segkit.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def offline_with_own_cache(tmp_path_factory):
+    os.environ.update(SEGKIT_CACHE=str(tmp_path_factory.mktemp("cache")), HF_HUB_OFFLINE="1")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command, require its exit status, and return its output, or on failure its messages."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        actual = main([str(argument) for argument in arguments])
+        out, run.messages = capsys.readouterr()
+        assert actual == status, run.messages
+        run.out = out
+        return run.messages if status else out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def camvid(tmp_path_factory):
+    return write_camvid(tmp_path_factory.mktemp("camvid"))
+
+
+@pytest.fixture(scope="session")
+def tiny(camvid):
+    """A config that trains in a moment, with further overrides."""
+    return lambda *overrides: segkit.load_config("camvid/ccnet_r18", [*TINY, f"data.root={camvid}", *overrides])
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo recipe's run, on half its schedule."""
+    config = segkit.load_config("demo", ["train.steps=150"])
+    return segkit.train(config, tmp_path_factory.mktemp("runs") / "demo", device="cpu", precision="fp32")

@@ -1,0 +1,108 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from segkit import load_config
+from segkit.config import Config, dump_config, flatten, override, shipped_recipes
+from segkit.config.recipes import parse_config
+from segkit.config.typed_yaml import read_yaml
+
+
+def test_the_order_is_defaults_bases_file_overrides(tmp_path):
+    (tmp_path / "a.yaml").write_text("base: cityscapes/danet_r101\nseed: 1\ntrain: {steps: 5, lr: 0.5}")
+    (tmp_path / "b.yaml").write_text("base: a.yaml\ntrain.steps: 6\nloss:\n  # ohem: true\nseed: 2")
+    config = load_config(tmp_path / "b.yaml", ["seed=3"])
+    assert (config.seed, config.train.steps, config.train.lr, config.train.momentum) == (3, 6, 0.5, 0.9)
+    assert (config.model.encoder, config.train.crop, config.loss.divisor) == ("resnet101c", (512, 1024), "all")
+
+
+def test_yaml_as_people_type_it(tmp_path):
+    text = "\ufefftrain:\r\n  lr: 1e-4\r\n  freeze_bn: yes\r\n"
+    text += "data:\r\n  root: ~/photos\r\n  classes: [no, null, on, 007, 1.10]\r\n"
+    (tmp_path / "c.yaml").write_bytes(text.encode())
+    config = load_config(tmp_path / "c.yaml")
+    assert (config.train.lr, config.train.freeze_bn, config.data.root) == (1e-4, True, Path.home() / "photos")
+    assert config.data.classes == ("no", "null", "on", "007", "1.10")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *((f"train.crop={form}", (64, 96)) for form in ("[64,96]", "64,96", "64x96", "[64, 96]")),
+        ("train.crop=64", (64, 64)),
+        ("train.steps=1e3", 1000),
+        ("model.output_stride=16", 16),
+        ("model.pretrained=False", False),
+        ("model.pretrained=w.pth", Path("w.pth").absolute()),
+        ("data.root=[old] set #2", Path("[old] set #2").absolute()),
+        ("data.classes=no,null,true", ("no", "null", "true")),
+        ("data.classes=[no,null,true]", ("no", "null", "true")),
+        ("data.ignore=255,Void", (255, "Void")),
+        ("model.head=DANet", "danet"),
+    ],
+)
+def test_overrides_as_people_type_them(text, value):
+    assert flatten(load_config("demo", [text]))[text.partition("=")[0]] == value
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trian: {steps: 3}", "unknown key 'trian.steps'. Did you mean 'train.steps'?"),
+        ("train: {batchsize: 3}", "Did you mean 'train.batch_size'?"),
+        ("steps: 3", "Did you mean 'train.steps'?"),
+        ("train: {steps: 0}", "train.steps cannot be 0"),
+        ("train: {lr: .nan}", "train.lr cannot be"),
+        ("model: ccnet", "'model' is a section"),
+        ("seed: 1\nseed: 2", "line 2: the key 'seed' is repeated"),
+        ("seed: [", "line 1"),
+        ("base: bad.yaml", "its own base"),
+        ("test: {window: 64, stride: 65}", "skip pixels"),
+        ("seed: !!python/object/apply:os.getcwd []", "constructor"),
+        ("just words", "no 'key: value' lines"),
+    ],
+)
+def test_a_bad_recipe_names_the_file_and_key(cli, tmp_path, text, message):
+    (tmp_path / "bad.yaml").write_text(text)
+    said = cli("train", tmp_path / "bad.yaml", "--out", tmp_path / "run", status=2)
+    assert message in said
+    assert "bad.yaml" in said
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_mistyped_recipe_gets_the_nearest(cli):
+    assert "Did you mean 'camvid/ccnet_r18'?" in cli("recipes", "camvid/ccnet18", status=2)
+
+
+def test_every_shipped_recipe_is_what_its_name_says_and_prints_as_itself(cli):
+    assert len(shipped_recipes()) == 2 + 7 * 5
+    for name in shipped_recipes():
+        config = load_config(name)
+        assert name in cli("recipes")
+        assert flatten(parse_config(read_yaml(cli("recipes", name), name), name)) == flatten(config)
+        if "/" in name:
+            depth = config.model.encoder.removeprefix("resnet").split(".")[0].rstrip("c")
+            assert name == f"{config.data.format}/{config.model.head}_r{depth}"
+
+
+@given(st.lists(st.sampled_from(["no", "null", "~", "1e3", "1", "#f00", "a: b"]) | st.text(min_size=1), min_size=1))
+def test_any_class_names_survive_being_written(names):
+    config = override(Config(), {"data.classes": names})
+    assert parse_config(read_yaml(dump_config(config), ""), "").data.classes == tuple(names)
+
+
+def test_every_key_is_in_the_manual():
+    manual = "".join(path.read_text() for path in Path(__file__).parents[1].glob("docs/*.md"))
+    assert [key for key in flatten(Config()) if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["recipes", "demo"]])
+def test_help_needs_no_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "segkit", *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "segkit.cli" in imports
+    assert " torch" not in imports

@@ -1,0 +1,103 @@
+"""Each guard, provoked."""
+
+import copy
+import errno
+import os
+
+import pytest
+import torch
+from generated import TINY, metrics
+
+from segkit.models import Segmenter
+from segkit.ops.hardware import Hardware
+from segkit.training.losses import Loss
+from segkit.training.step import Learner
+
+
+@pytest.fixture
+def learner(tiny):
+    config = tiny("train.steps=100")
+    learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))
+    learner.step(1, *batch())
+    return learner
+
+
+@pytest.fixture
+def train(cli, camvid, tmp_path):
+    command = ("train", "camvid/ccnet_r18", *TINY, "--data", camvid, "--out", tmp_path / "run")
+    return lambda *more, **options: cli(*command, *more, **options)
+
+
+def batch():
+    return torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8), torch.randint(3, (2, 32, 32), dtype=torch.uint8)
+
+
+def learnt(learner):
+    state = copy.deepcopy(learner.state_dict())
+    weights = {name: tensor for name, tensor in state["model"].items() if "num_batches" not in name}
+    return weights, state["average"], state["optimizer"]["state"]
+
+
+def test_a_batch_with_every_pixel_ignored_changes_nothing(learner):
+    before, (images, masks) = learnt(learner), batch()
+    assert learner.step(2, images, torch.full_like(masks, 255))["skipped"] == "nothing labelled"
+    torch.testing.assert_close(learnt(learner), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("where", ["activations", "gradient"])
+def test_a_step_that_is_not_finite_changes_nothing(learner, where):
+    before, layer = learnt(learner), learner.model.encoder.layer2[0].conv1
+    if where == "activations":
+        hook = layer.register_forward_hook(lambda module, inputs, output: output * torch.nan)
+    else:
+        hook = layer.weight.register_hook(lambda gradient: gradient + torch.inf)
+    assert learner.step(2, *batch())["skipped"] == "not finite"
+    torch.testing.assert_close(learnt(learner), before, atol=0, rtol=0)
+    hook.remove()
+    assert learner.step(3, *batch())["loss"] > 0
+
+
+def test_divergence_stops_the_run_with_its_cause(train, tmp_path):
+    said = train("train.optimizer=sgd", "train.lr=1e12", "train.steps=40", "train.checkpoint_every=1", status=1)
+    assert "train.lr" in said
+    state = torch.load(tmp_path / "run/resume.pt")["learner"]
+    assert all(tensor.isfinite().all() for part in ("model", "average") for tensor in state[part].values())
+    assert len(metrics(tmp_path / "run")) < 20
+
+
+def test_a_batch_of_one_works_or_is_refused_before_the_first_step(train, tmp_path):
+    assert "train.batch_size" in train("train.batch_size=1", "model.head=deeplabv3", status=2)
+    assert not (tmp_path / "run").exists()
+    assert "mIoU" in train("train.batch_size=1")
+
+
+def test_a_batch_that_does_not_divide_is_refused(train):
+    assert "multiple of 3" in train("train.accumulate=3", status=2)
+
+
+def fail_at_call(monkeypatch, owner, name, number, failure):
+    original, calls = getattr(owner, name), iter(range(1, 10**6))
+    monkeypatch.setattr(owner, name, lambda *given: failure() if next(calls) == number else original(*given))
+
+
+def test_out_of_memory_names_the_remedy_and_the_run_goes_on(train, tmp_path, monkeypatch):
+    fail_at_call(monkeypatch, Loss, "__call__", 4, lambda: torch.empty(2**60, dtype=torch.uint8))
+    assert "Out of memory. Set train.checkpoint_activations" in train("train.checkpoint_every=2", status=1)
+    assert torch.load(tmp_path / "run/resume.pt")["record"]["step"] == 2
+    train("--resume", "train.checkpoint_activations=true")
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [1, 2, 3, 4]
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(train, tmp_path, monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    # The config, then metrics, state and weights at each checkpoint: the sixth is the second state.
+    fail_at_call(monkeypatch, os, "fsync", 6, full)
+    said = train("train.checkpoint_every=1", status=1)
+    assert "disk is full" in said
+    assert "resume.pt was not written" in said
+    assert torch.load(tmp_path / "run/resume.pt")["record"]["step"] == 1
+    assert not list(tmp_path.glob("run/.*partial"))
+    train("--resume")
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [1, 2, 3, 4]

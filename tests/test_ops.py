@@ -1,0 +1,66 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from test_attention import LargestTensor
+
+from segkit.errors import InputError
+from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
+from segkit.ops.hardware import Hardware
+from segkit.ops.upsampling import best_class
+from segkit.ops.winograd import winograd_conv
+
+
+@given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 70), st.integers(1, 4), st.booleans())
+def test_winograd_is_a_convolution(batch, height, width, dilation, channels_last):
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    shapes = (batch, 5, height, width), (7, 5, 3, 3)
+    x, weight = (torch.randn(shape).to(memory_format=layout).requires_grad_() for shape in shapes)
+    expected = F.conv2d(x.double(), weight.double(), padding=dilation, dilation=dilation)
+    actual, cotangent = winograd_conv(x, weight, dilation).mul_(1), torch.randn(expected.shape)
+    results = [[y, *torch.autograd.grad(y, (x, weight), cotangent.to(y.dtype))] for y in (actual, expected)]
+    for own, wanted in zip(*results, strict=True):
+        assert (own - wanted).norm() < 2e-5 * wanted.norm()
+
+
+sides = st.tuples(st.integers(1, 20), st.integers(1, 300))
+
+
+@given(sides, sides, st.integers(2, 40), st.booleans())
+def test_banded_cross_entropy_is_torchs(rows, columns, classes, align_corners):
+    logits = (3 * torch.randn(3, classes, rows[0], columns[0], dtype=torch.float64)).requires_grad_()
+    target = torch.randint(classes, (3, rows[1], columns[1]), dtype=torch.uint8)
+    target[torch.rand(target.shape) < 0.2] = 255
+    weights = torch.rand(target.shape, dtype=torch.float64) * (target != 255)
+    full = F.interpolate(logits, target.shape[1:], mode="bilinear", align_corners=align_corners)
+    losses = F.cross_entropy(full, target.long(), ignore_index=255, reduction="none")
+    expected, actual = (losses * weights).sum(), upsampled_cross_entropy(logits, target, weights, align_corners)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(2 * loss, logits) for loss in (actual, expected)))
+    probability = true_class_probability(logits, target, align_corners)
+    torch.testing.assert_close(probability[target != 255], (-losses).exp()[target != 255])
+
+
+def test_cross_entropy_never_holds_full_size_logits():
+    logits, target = torch.randn(2, 150, 32, 32, requires_grad=True), torch.zeros(2, 256, 256, dtype=torch.uint8)
+    with LargestTensor() as largest:
+        upsampled_cross_entropy(logits, target, torch.ones(target.shape)).backward()
+    assert logits.numel() <= largest.elements < 150 * target.numel() // 16
+
+
+@given(st.integers(1, 255))
+def test_best_class_is_argmax_with_ties_to_the_first(classes):
+    scores = torch.randint(-5, 5, (classes, 4, 9)).float()
+    assert best_class(scores.clone()).tolist() == scores.numpy().argmax(0).tolist()
+
+
+@pytest.mark.parametrize(("flags", "precision"), [({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16")])
+def test_bf16_only_where_the_processor_has_it(monkeypatch, flags, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    assert Hardware.choose("cpu").precision == precision
+
+
+def test_a_missing_device_is_refused():
+    with pytest.raises(InputError, match=r"no device 'cuda:99'.*cpu"):
+        Hardware.choose("cuda:99")

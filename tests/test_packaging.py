@@ -1,0 +1,25 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_and_finds_its_recipes(tmp_path):
+    source, litter = tmp_path / "source", shutil.ignore_patterns("__pycache__", ".*")
+    for folder in ("segkit", "configs"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=litter)
+    wanted = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        held = {name.replace("segkit/configs", "configs") for name in wheel.namelist() if ".dist-info" not in name}
+        wheel.extractall(tmp_path / "site")
+    assert held == wanted
+    show = "import segkit.config as c; print(c.shipped_recipes()['demo'], c.load_config('ade20k/sca_r50').train.steps)"
+    printed = subprocess.check_output([sys.executable, "-c", show], cwd=tmp_path / "site", text=True)
+    assert printed.split() == [str(tmp_path / "site/segkit/configs/demo.yaml"), "160000"]
