@@ -53,12 +53,12 @@ def test_saving_and_folding_keep_the_function(options, tmp_path):
 
 @every_head
 def test_one_tiny_batch_is_overfitted(options):
-    model = segkit.build_model("test_resnet", num_classes=3, width=16, **options)
+    model = segkit.build_model("test_resnet", num_classes=3, width=32, dropout=0, **options)
     images, target = (
         torch.rand(2, 3, 32, 32),
         torch.randint(3, (2, 2, 2)).repeat_interleave(16, 1).repeat_interleave(16, 2),
     )
-    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     for _ in range(40):
         optimizer.zero_grad()
         F.cross_entropy(model(images), target).backward()

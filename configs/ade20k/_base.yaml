@@ -9,6 +9,7 @@ train:
   steps: 160000
   batch_size: 16
   crop: 512
+  start_at_prior: false
   validate_every: 16000
 loss:
   divisor: all # as mmsegmentation, whose scores the docs quote

@@ -7,6 +7,7 @@ train:
   steps: 80000
   batch_size: 8
   crop: [512, 1024]
+  start_at_prior: false
   validate_every: 8000
 loss:
   divisor: all # as mmsegmentation, whose scores the docs quote

@@ -104,6 +104,7 @@ class TrainConfig(Section):
     warmup: Share = 0.0
     momentum: Share = 0.9
     weight_decay: Weight = 5e-4
+    start_at_prior: bool = True
     coarse_share: Share = 0.0
     ema: Share = 0.0
     freeze_bn: bool = False

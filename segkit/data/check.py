@@ -60,6 +60,8 @@ def check_dataset(dataset: Dataset, splits: Sequence[str]) -> Findings:
     """Read `splits`. A fault stops training only in the first two, which are for training and validation."""
     needed = splits[:2]
     samples = {split: dataset.samples(split) for split in splits}
+    if samples[splits[0]] == samples[splits[1]]:  # one set of images in both roles is counted once
+        samples = {split: found for split, found in samples.items() if split == splits[0] or split != splits[1]}
     surveys = {split: survey(samples[split], f"Checking {split}") for split in samples}
     problems = []
     for split, found in surveys.items():

@@ -8,7 +8,6 @@ from segkit.config import Config, ModelConfig, override
 from segkit.console import say
 from segkit.errors import InputError, some
 from segkit.labels import LabelSpace, match_names
-from segkit.models.heads import Classifier
 from segkit.models.segmenter import Segmenter
 from segkit.models.weights import read_card, read_weights
 
@@ -31,9 +30,7 @@ def initialise_from(model: Segmenter, labels: LabelSpace, path: Path) -> None:
     """Copy every tensor that fits. A classifier keeps the rows of the classes that both models name."""
     tensors, card = read_weights(path)
     rows = match_names(labels.names, card.labels.names)
-    # smp's last layer is a plain convolution at the start of its `classifier`.
-    classifiers = {name for name, layer in model.named_modules() if isinstance(layer, Classifier)}
-    classifiers.add("head.classifier.0")
+    classifiers = model.classifiers()
     fresh = set()
     for name, own in model.state_dict().items():
         layer, theirs = name.rpartition(".")[0], tensors.get(name)

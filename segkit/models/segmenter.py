@@ -10,7 +10,7 @@ from segkit.attention import AttentionBlock
 from segkit.config import ModelConfig, parse_config
 from segkit.errors import InputError
 from segkit.models import encoders, resnet
-from segkit.models.heads import BLOCKS, HEADS, build_auxiliary_head, build_head
+from segkit.models.heads import BLOCKS, HEADS, Classifier, build_auxiliary_head, build_head
 from segkit.ops.convolution import use_fast_convolutions
 
 
@@ -40,6 +40,7 @@ class Segmenter(nn.Module):
             self.head = build_head(fourth, classes, config)
             self.aux = build_auxiliary_head(third, classes, config) if config.aux else None
 
+        self.is_resnet = any(type(module) in resnet.RESIDUAL_BLOCKS for module in self.encoder.modules())
         if config.pretrained:
             encoders.load_pretrained(self.encoder.model if self.is_baseline else self.encoder, config)
         if config.multi_grid:
@@ -54,13 +55,16 @@ class Segmenter(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         x = (images - self.mean) / self.std
-        if self.is_baseline:  # smp's decoders need sides that halve evenly, down to their smallest pyramid level
-            least = 128 if self.config.head == "pan" else 32
-            extra_width, extra_height = (
-                torch.sym_max((n + 31) // 32 * 32, least) - n for n in (x.shape[3], x.shape[2])
-            )
-            x = F.pad(x, (0, extra_width, 0, extra_height))  # type: ignore[arg-type]
+        if self.is_baseline or not self.is_resnet:
+            height, width = map(self._padded, x.shape[2:])
+            x = F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]))
         return self.encoder(x.contiguous(memory_format=torch.channels_last))
+
+    def _padded(self, side: int) -> Any:
+        """smp's decoders need sides that halve evenly, and encoders that cut patches need at least one."""
+        if not self.is_baseline:
+            return torch.sym_max(side, self.config.output_stride)
+        return torch.sym_max((side + 31) // 32 * 32, 128 if self.config.head == "pan" else 32)  # PAN pools further
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
         """The named outputs at their own resolution: "main", and in training those that only the loss reads."""
@@ -72,10 +76,15 @@ class Segmenter(nn.Module):
             outputs["aux"] = self.aux(features[-2])
         return outputs
 
+    def classifiers(self) -> dict[str, nn.Conv2d]:
+        """By name, the layers with one output for each class."""
+        if self.is_baseline:
+            return {"head.classifier.0": self.head.classifier[0]}
+        return {name: layer for name, layer in self.named_modules() if isinstance(layer, Classifier)}
+
     def can_run_coarser(self) -> bool:
         """Whether `resnet.at_stride_16` applies."""
-        is_resnet = any(type(module) in resnet.RESIDUAL_BLOCKS for module in self.encoder.modules())
-        return is_resnet and not self.is_baseline and self.config.output_stride == 8
+        return self.is_resnet and not self.is_baseline and self.config.output_stride == 8
 
     def pretrained_parameters(self) -> set[nn.Parameter]:
         """The encoder's, without those of attention that was inserted into it."""

@@ -27,7 +27,6 @@ from segkit.ops.hardware import Hardware
 from segkit.report import write_report
 from segkit.runs import FORMAT_VERSION, Run, default_folder
 from segkit.training.journal import Journal
-from segkit.training.losses import class_weights
 from segkit.training.optimizer import float_state
 from segkit.training.plan import Plan, make_plan, starting_model
 from segkit.training.resume import State, continued_config
@@ -68,8 +67,8 @@ def train(
         if state and state.fingerprint != plan.fingerprint:
             raise InputError(f"The data in {plan.config.data.root} has changed since {run.folder} began. Restore it.")
 
-        weights = class_weights(plan.config, plan.pixels)
-        learner = Learner(starting_model(plan, start, resuming=bool(state)), plan.config, weights, hardware)
+        model = starting_model(plan, start, resuming=bool(state))
+        learner = Learner(model, plan.config, plan.class_weights, hardware)
         if state:
             learner.load_state_dict(state.learner)
         saved, state = state.record if state else None, None

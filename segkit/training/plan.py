@@ -22,6 +22,7 @@ from segkit.models.card import Card
 from segkit.models.fine_tuning import initialise_from
 from segkit.models.segmenter import check_architecture
 from segkit.ops.hardware import Hardware
+from segkit.training.losses import RAREST, class_weights
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Plan:
     fingerprint: str
     """Of the data, wherever it lies."""
     held_out: tuple[str, ...]
+    class_weights: torch.Tensor
 
     @property
     def card(self) -> Card:
@@ -61,7 +63,7 @@ def make_plan(config: Config, hardware: Hardware) -> Plan:
     scored_classes(config, labels)
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
-    return Plan(config, labels, training, validation, pixels, fingerprint, dataset.held_out)
+    return Plan(config, labels, training, validation, pixels, fingerprint, dataset.held_out, class_weights(config, pixels))
 
 
 def _check_batch(config: Config) -> None:
@@ -79,6 +81,20 @@ def starting_model(plan: Plan, init: Path | None, resuming: bool) -> Segmenter:
     config = plan.config.model.model_copy(update={"pretrained": False}) if init or resuming else plan.config.model
     torch.manual_seed(plan.config.seed)
     model = Segmenter(config, len(plan.labels))
+    if plan.config.train.start_at_prior:
+        _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:
         initialise_from(model, plan.labels, init)
     return model
+
+
+@torch.no_grad()
+def _start_at_prior(model: Segmenter, mass: torch.Tensor) -> None:
+    """Let the classifiers' biases predict the classes' shares.
+
+    Otherwise the first steps turn every feature into a vote for the commonest class. A rare class is then left to be
+    the absence of all features, where only its bias can raise it, and a short run never predicts it.
+    """
+    prior = (mass / mass.sum()).nan_to_num().clamp(min=RAREST).log()
+    for layer in model.classifiers().values():
+        layer.get_parameter("bias").copy_(prior - prior.mean())
