@@ -5,9 +5,10 @@ import types
 from functools import cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from torch.utils.data import DataLoader
 
 FOLDER = Path(__file__).parents[1] / ".peer"
 HEADS = {"fcn": "fcn", "ccnet": "ccnet", "danet": "danet", "nonlocal": "nonlocal_net"}
@@ -64,12 +65,18 @@ def build(settings: Any) -> Any:
     return model.eval()
 
 
+class _Described(list[None]):
+    """Of its dataset, a checkpoint keeps only the description."""
+
+    metainfo: ClassVar = {"classes": [f"class {n}" for n in range(19)], "palette": [[n, n, n] for n in range(19)]}
+
+
 def save(model: Any, settings: Any, path: Path) -> Path:
     """A checkpoint written by mmengine's Runner, as training would write it."""
-    from mmengine.runner import Runner
+    from mmengine.runner import IterBasedTrainLoop, Runner
 
     runner = Runner(model, str(path.parent), cfg=settings, default_scope="mmseg", log_level="ERROR")
     runner.message_hub.update_scalar("train/loss", 1.0)  # the pickled objects that weights_only refuses
-    runner._train_loop = {}
+    runner._train_loop = IterBasedTrainLoop(runner, DataLoader(_Described()), max_iters=1)
     runner.save_checkpoint(str(path.parent), path.name, save_optimizer=False, save_param_scheduler=False)
     return path

@@ -61,7 +61,13 @@ def test_checkpointing_activations_changes_nothing(tiny, tmp_path):
 
 
 def test_frozen_statistics_and_a_multiplier_of_zero_stay_put(tiny, tmp_path):
-    config = tiny("train.freeze_bn=true", "train.head_lr_multiplier=0", "train.optimizer=sgd", "train.lr=0.1", "train.start_at_prior=false")
+    config = tiny(
+        "train.freeze_bn=true",
+        "train.head_lr_multiplier=0",
+        "train.optimizer=sgd",
+        "train.lr=0.1",
+        "train.start_at_prior=false",
+    )
     torch.manual_seed(config.seed)
     start = segkit.build_model("test_resnet", num_classes=11, width=16).state_dict()
     moved = [name for name, tensor in trained(config, tmp_path / "run").items() if not torch.equal(tensor, start[name])]

@@ -12,8 +12,12 @@ from segkit.labels import LabelSpace
 FORMAT_VERSION = 1
 KEY = "segkit"
 
-# Paths stay out: they mean nothing on another machine, and they tell of this one.
-_PRIVATE = {"data": {"root", "class_list"}, "model": {"pretrained"}}
+# Paths tell of this machine and mean nothing on another. The other keys have no bearing on the weights.
+_LEFT_OUT = {
+    "data": {"root", "class_list", "workers"},
+    "model": {"pretrained"},
+    "train": {"checkpoint_every", "checkpoint_activations", "tensorboard"},
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Card:
     """Where the data had no validation split: hashes of the images that were set aside as one."""
 
     def to_metadata(self) -> dict[str, str]:
-        config = self.config.model_dump(mode="json", exclude=_PRIVATE)
+        config = self.config.model_dump(mode="json", exclude=_LEFT_OUT)
         card = {"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels), "held_out": self.held_out}
         return {KEY: json.dumps(card)}
 

@@ -33,7 +33,7 @@ _RENAMES = (
     (r"\.conv_seg", ".classifier"),
     (r"\.(cca|nl_block)\.", ".block."),
     (r"concat_project\.conv\.weight", "w"),
-    (r"(query|key|value|theta|phi|\bg)(_conv|_project\.conv|\.conv)", r"\1"),
+    (r"(query|key|value|theta|phi|\bg)(_conv|_project|\.conv)", r"\1"),
     (r"conv_out", "out"),
     (r"gamma\.scale", "gamma"),
     (r"\.pam", ".position"),

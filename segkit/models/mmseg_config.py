@@ -15,7 +15,12 @@ _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 # Settings that change the function but no tensor's shape, with the values that segkit computes. The first is the
 # default. Any other change shows up as a tensor that does not fit.
 _BACKBONE_NEEDS: dict[str, Any] = {"style": ["pytorch"], "dcn": [None], "plugins": [None], "avg_down": [False]}
-_HEAD_NEEDS: dict[str, Any] = {"dilation": [1], "input_transform": [None], "in_index": [-1, 3], "act_cfg": [{"type": "ReLU"}]}
+_HEAD_NEEDS: dict[str, Any] = {
+    "dilation": [1],
+    "input_transform": [None],
+    "in_index": [-1, 3],
+    "act_cfg": [{"type": "ReLU"}],
+}
 
 
 def parse_literals(text: str) -> dict[str, Any]:

@@ -63,7 +63,9 @@ def make_plan(config: Config, hardware: Hardware) -> Plan:
     scored_classes(config, labels)
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
-    return Plan(config, labels, training, validation, pixels, fingerprint, dataset.held_out, class_weights(config, pixels))
+    return Plan(
+        config, labels, training, validation, pixels, fingerprint, dataset.held_out, class_weights(config, pixels)
+    )
 
 
 def _check_batch(config: Config) -> None:
