@@ -55,18 +55,18 @@ def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace) -> np.ndarr
 def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray:
     size = min(max(width // 60, 10), 96)
     font, line, gap = _font(size), round(1.5 * size), size // 2
-    names = {index: " ".join(labels.names[index].split())[:60] for index in classes}
+    names = {i: "(ignored)" if i == IGNORE else " ".join(labels.names[i].split())[:60] for i in classes}
     x, y, places = gap, gap, {}
     for index, name in names.items():
         extent = size + gap + round(font.getlength(name)) + size
-        if x > gap and x + extent - size > width:
+        if x > gap and x + extent - gap > width:
             x, y = gap, y + line
         places[index] = x, y
         x += extent
     canvas = Image.new("RGB", (width, y + line), "white")
     pen = ImageDraw.Draw(canvas)
     for index, (x, y) in places.items():
-        pen.rectangle((x, y, x + size, y + size), labels.colors[index], outline="gray")
+        pen.rectangle((x, y, x + size, y + size), tuple(labels.paint(np.array(index)).tolist()), outline="gray")
         pen.text((x + size + gap, y + size / 2), names[index], "black", font, anchor="lm")
     return np.asarray(canvas)
 

@@ -40,8 +40,8 @@ def show_value(value: int) -> str:
 
 
 def distinct_colors(count: int) -> tuple[Color, ...]:
-    """Black, then hues a golden angle apart."""
-    shades = (hsv_to_rgb(i * 0.618034 % 1, (0.85, 0.55)[i // 5 % 2], (1, 0.7)[i // 10 % 2]) for i in range(count - 1))
+    """Black, then hues a golden angle apart. Those that come close again differ in shade."""
+    shades = (hsv_to_rgb(i * 0.618034 % 1, *((0.85, 1), (0.45, 1), (0.9, 0.65))[i % 3]) for i in range(count - 1))
     return ((0, 0, 0), *((round(255 * r), round(255 * g), round(255 * b)) for r, g, b in shades))
 
 
@@ -121,8 +121,8 @@ class LabelSpace:
         return np.array(values, np.min_scalar_type(max(values)))[classes]
 
     def paint(self, classes: np.ndarray) -> np.ndarray:
-        """Classes as RGB, and IGNORE as black."""
-        palette = np.zeros((256, 3), np.uint8)
+        """Classes as RGB, and IGNORE as white, because black is so often the background."""
+        palette = np.full((256, 3), 255, np.uint8)
         palette[: len(self)] = self.colors
         return palette.take(classes, axis=0)
 

@@ -24,6 +24,6 @@ def write_contact_sheet(path: Path, config: Config, dataset: Dataset, findings: 
     pairs = [np.hstack([image, blend(image, mask, stream.labels)]) for image, mask in crops]
     framed = [np.pad(pair, ((2, 2), (4, 4), (0, 0)), constant_values=255) for pair in pairs]
     sheet = np.vstack([np.hstack(framed[start : start + PAIRS_A_ROW]) for start in range(0, len(framed), PAIRS_A_ROW)])
-    shown = [index for index in np.unique([mask for _, mask in crops]).tolist() if index < len(stream.labels)]
+    shown = np.unique([mask for _, mask in crops]).tolist()
     sheet = np.vstack([sheet, legend(stream.labels, shown, sheet.shape[1])])
     write_atomically(path, encode_png(sheet) if path.suffix.lower() == ".png" else encode_jpeg(sheet))

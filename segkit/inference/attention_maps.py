@@ -45,7 +45,7 @@ class Attention:
                 extent = (-0.5, width - 0.5, height - 0.5, -0.5)
                 heat = axes.imshow(weights, alpha=0.8, extent=extent, interpolation="nearest", **_scale(name, weights))
                 figure.colorbar(heat, shrink=0.8, format="%.2g")
-            axes.plot(*self.at, "+", color="cyan", markersize=13, markeredgewidth=2)
+            axes.plot(*self.at, "+", color="red", markersize=13, markeredgewidth=2)
             axes.set_axis_off()
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=100, metadata={"comment": comment})
@@ -59,8 +59,8 @@ def _scale(name: str, weights: np.ndarray) -> dict[str, Any]:
     if weights.min() < 0:
         return {"cmap": "coolwarm", "norm": CenteredNorm()}
     if "gate" in name or not weights.any():
-        return {"cmap": "inferno"}
-    return {"cmap": "inferno", "norm": LogNorm(max(weights[weights > 0].min(), weights.max() / 1e4), weights.max())}
+        return {"cmap": "viridis"}
+    return {"cmap": "viridis", "norm": LogNorm(max(weights[weights > 0].min(), weights.max() / 1e4), weights.max())}
 
 
 @torch.no_grad()
