@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEER := mmsegmentation==1.2.2 mmcv-lite==2.1.0 mmengine-lite==0.10.7 addict yapf termcolor prettytable wcwidth ftfy \
 	regex platformdirs
 
-.PHONY: install demo test lint parity
+.PHONY: install demo test lint parity bench
 
 install: .venv/installed
 
@@ -36,3 +36,6 @@ lint: .venv/installed-dev
 
 parity: .peer/installed
 	$(BIN)/pytest -m parity
+
+bench: .peer/installed
+	$(BIN)/python benchmarks/versus.py

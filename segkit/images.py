@@ -129,10 +129,17 @@ def encode_jpeg(pixels: np.ndarray, comment: str = "") -> bytes:
 
 
 def read_comment(path: Path) -> str:
-    """The comment that `encode_png` or `encode_jpeg` stored."""
-    with open_image(path) as image:
-        comment = image.info.get("comment", "")
+    """The comment that `encode_png` or `encode_jpeg` stored. A file that is no image has none."""
+    try:
+        with open_image(path) as image:
+            comment = image.info.get("comment", "")
+    except InputError:
+        return ""
     return comment.decode(errors="replace") if isinstance(comment, bytes) else comment
+
+
+def made_by_segkit(path: Path) -> bool:
+    return read_comment(path).startswith("segkit ")
 
 
 def fit_inside(size: tuple[int, int], box: tuple[int, int] | None, scale: float = 1.0) -> tuple[int, int]:

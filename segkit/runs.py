@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from segkit.errors import InputError
-from segkit.files import PARTIAL
+from segkit.files import PARTIAL, write_atomically
 
 FORMAT_VERSION = 1
 """Of the folder as a whole. The first line of config.yaml states it."""
+_HEADING = "# segkit run, format "
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,19 @@ class Run:
     def example(self, kind: str, number: int) -> Path:
         return self.folder / "examples" / f"{kind}-{number}.jpg"
 
+    def exists(self) -> bool:
+        """Whether segkit wrote this folder. A config.yaml alone does not say so: a user's project may have one."""
+        if not self.config.is_file():
+            return False
+        with self.config.open("rb") as file:
+            heading = re.match(rf"{_HEADING}(\d+)", file.readline(100).decode("utf-8-sig", "replace"))
+        if heading and int(heading[1]) > FORMAT_VERSION:
+            raise InputError(f"{self.folder} has format {heading[1]}, from a later segkit. Upgrade segkit.")
+        return bool(heading)
+
+    def write_config(self, text: str) -> None:
+        write_atomically(self.config, f"{_HEADING}{FORMAT_VERSION}\n{text}".encode())
+
     def weights(self) -> Path:
         """The best weights, or the last where nothing has been validated yet."""
         for path in (self.best, self.last):
@@ -92,15 +107,16 @@ class Run:
                 yield from (line for line in file if line.endswith(b"}\n"))  # a kill can cut the last one short
 
     def refuse_if_used(self, resume: bool) -> None:
-        if self.folder.exists() and not (resume and self.config.is_file()) and not _is_empty(self.folder):
-            remedy = "Add --resume to continue it, or choose" if self.config.is_file() else "Choose"
+        if self.folder.exists() and not (resume and self.exists()) and not _is_empty(self.folder):
+            remedy = "Add --resume to continue it, or choose" if self.exists() else "Choose"
             raise InputError(f"{self.folder} already exists, and is never overwritten. {remedy} another --out.")
 
     @contextmanager
     def claim(self, resume: bool) -> Iterator[None]:
         """Be the only trainer in the folder. A start that fails before its first step leaves nothing behind."""
-        with locked(self.folder):
-            self.refuse_if_used(resume)
+        self.refuse_if_used(resume)
+        with _locked(self.folder):
+            self.refuse_if_used(resume)  # again: another trainer may have come and gone
             was_empty = _is_empty(self.folder)
             for leftover in self.folder.rglob(f".*{PARTIAL}"):
                 leftover.unlink()
@@ -116,7 +132,7 @@ class Run:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as lock:
         try:

@@ -129,6 +129,7 @@ FORMS = {
     "wrapped": form(image="set/images/{split}/a/{n}.jpg", mask="set/mask/{split}/a/{n}.png", val="valid"),
     "sibling labels": form(image="{split}/{n}.png", mask="{split}_labels/{n}_L.png", encode=colored, files=COLOR_LIST),
     "sibling annot": form(image="{split}/{n}.png", mask="{split}annot/{n}.png", files=LIST),
+    "named splits": form(image="{split}_data/images/{n}.jpg", mask="{split}_data/masks/{n}.png"),
     "suffix": form(mask="masks/{split}/{n}_mask.png"),
     "roboflow": form(
         image="{split}/{n}.jpg",

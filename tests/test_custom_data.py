@@ -15,7 +15,7 @@ from segkit.labels import match_names
 def read(root, *keys):
     """The label space, and each image's split and classes by its number."""
     dataset = open_dataset(segkit.load_config("custom", [f"data.root={root}", *keys]).data)
-    samples = {int(sample.id[-1]): (split, sample) for split in dataset.splits for sample in dataset.samples(split)}
+    samples = {int(sample.id[-1]): (split, sample) for split in dataset.splits() for sample in dataset.samples(split)}
     return dataset.labels, {n: (split, dataset.labels.encode(s.read()[1], s.mask)) for n, (split, s) in samples.items()}
 
 
@@ -173,6 +173,7 @@ def run(tmp_path_factory):
 def test_the_run_records_its_choices_and_what_it_held_out(cli, run, tmp_path):
     config = segkit.load_config(run)
     assert (config.auto, config.data.zoom, config.model.head) == ((), 2, "ccnet")
+    cli("predict", run, config.data.root / "JPEGImages", "--out", config.data.root / "out")  # results are no data
     (held_out,) = (run / "held-out.txt").read_text().splitlines()
     scores = segkit.evaluate(run)
     assert scores["miou"] > 0.8

@@ -88,3 +88,9 @@ def test_bad_data_is_named_before_the_first_step(cli, tmp_path, damage, message)
         "train", "camvid/ccnet_r18", *TINY, "--data", tmp_path / "data", "--out", tmp_path / "run", status=2
     )
     assert not (tmp_path / "run").exists()
+
+
+def test_check_takes_a_folder_with_one_split(cli, tmp_path):
+    assert (
+        json.loads(cli("check", "camvid/fcn_r18", "--data", write_camvid(tmp_path, train=0), "--json"))["images"] == 7
+    )

@@ -44,6 +44,9 @@ def test_a_run_is_never_overwritten(cli, camvid, tmp_path, monkeypatch):
     assert (tmp_path / "runs/camvid-fcn_r18-2/last.safetensors").read_bytes() != first
     assert "--resume" in cli(*command, "--out", "runs/camvid-fcn_r18", status=2)
     assert "never overwritten" in cli(*command, "--out", camvid, "--resume", status=2)
+    (tmp_path / "config.yaml").write_text("mine: 1")
+    assert "never overwritten" in cli(*command, "--out", tmp_path, "--resume", status=2)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "runs"]
     cli("train", "runs/camvid-fcn_r18", "--resume")
     assert (tmp_path / "runs/camvid-fcn_r18/last.safetensors").read_bytes() == first
     assert str(camvid).encode() not in first

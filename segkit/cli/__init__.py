@@ -1,5 +1,6 @@
 """The command line. Each command imports its code when it runs, so that `--help` answers at once."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from segkit.errors import SegkitError, out_of_resources
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Large tensors on huge pages: most of their page faults go. torch reads this as it starts.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from segkit.cli import commands

@@ -16,12 +16,13 @@ def train(arguments: Namespace) -> None:
     from segkit.evaluation.scores import format_scores
     from segkit.runs import Run
 
-    continues_itself = arguments.resume and Run(Path(arguments.recipe)).config.is_file()
+    continues_itself = arguments.resume and Run(Path(arguments.recipe)).exists()
     out = arguments.out or (arguments.recipe if continues_itself else None)
     folder = training.train(
         _config(arguments), out, resume=arguments.resume, init=arguments.init, **_hardware(arguments)
     )
-    _show(format_scores(json.loads(Run(folder).scores.read_text())))
+    if speaks():
+        print(format_scores(json.loads(Run(folder).scores.read_text())))
     say(f"Those are the scores of the last weights. The run is in {folder}; open {Run(folder).report}")
 
 
@@ -72,7 +73,7 @@ def check(arguments: Namespace) -> None:
     dataset = open_dataset(config.data)
     for note in dataset.notes:
         say(note)
-    findings = check_dataset(dataset, dataset.splits)
+    findings = check_dataset(dataset, dataset.splits(), config.data)
     text = f"{findings.as_table()}\n\n{describe(findings.problems) or 'No problems.'}"
     _show(json.dumps(findings.as_json()) if arguments.json else text)
     if errors := findings.errors():

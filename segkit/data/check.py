@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from segkit.config import DataConfig
 from segkit.console import format_table
 from segkit.data.dataset import Dataset
 from segkit.data.survey import Problem, Survey, survey
@@ -56,12 +57,12 @@ class Findings:
         return format_table(["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())], rows)
 
 
-def check_dataset(dataset: Dataset, splits: Sequence[str]) -> Findings:
-    """Read `splits`. A fault stops training only in the first two, which are for training and validation."""
-    needed = splits[:2]
+def check_dataset(dataset: Dataset, splits: Sequence[str], config: DataConfig) -> Findings:
+    """Read `splits`. A fault stops training only in the two that it uses."""
+    train, val = needed = config.train_split, config.val_split
     samples = {split: dataset.samples(split) for split in splits}
-    if samples[splits[0]] == samples[splits[1]]:  # one set of images in both roles is counted once
-        samples = {split: found for split, found in samples.items() if split == splits[0] or split != splits[1]}
+    if train != val and val in samples and samples[val] == samples.get(train):  # one image in both roles counts once
+        del samples[val]
     surveys = {split: survey(samples[split], f"Checking {split}") for split in samples}
     problems = []
     for split, found in surveys.items():

@@ -23,7 +23,7 @@ class Dataset:
     labels: LabelSpace
     samples: Callable[[str], list[Sample]]
     """The samples of a split; a missing split is an error."""
-    splits: tuple[str, ...]
+    splits: Callable[[], list[str]]
     """Those with labels: training, validation, then the rest."""
     notes: list[str] = field(default_factory=list)
     """What was found or inferred, for the user to read."""
@@ -57,8 +57,12 @@ def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: 
 
     if known and known.names != labels.names:
         raise InputError(f"The model's classes are not those of data.format={config.format}. Leave that key as it was.")
-    has_test = config.format == "camvid" and any(sample.mask for sample in read(root, "test"))
-    return Dataset(labels, samples, (config.train_split, config.val_split, *["test"] * has_test))
+
+    def labelled_splits() -> list[str]:
+        names = [config.train_split, config.val_split, *["test"] * (config.format == "camvid")]  # the rest hide theirs
+        return [name for name in names if any(sample.mask for sample in read(root, name))] or names
+
+    return Dataset(labels, samples, labelled_splits)
 
 
 def _open_custom(config: DataConfig, root: Path, known: LabelSpace | None, held_out: tuple[str, ...]) -> Dataset:
@@ -80,7 +84,7 @@ def _open_custom(config: DataConfig, root: Path, known: LabelSpace | None, held_
     notes = [f"{root}: {found.description}. Images: {sizes}.", *found.notes, *notes, *remarks]
     first = [config.train_split, config.val_split]
     others = [name for name in labelled if name not in map(split_name, first)]
-    return Dataset(labels, samples, (*first, *others), notes, held_out)
+    return Dataset(labels, samples, lambda: first + others, notes, held_out)
 
 
 def _in_frame(samples: list[Sample], config: DataConfig) -> list[Sample]:

@@ -139,7 +139,7 @@ def config_for_data(model: ModelName, stored: Config, overrides: Overrides, data
     """A trained model's config, pointed at data. Weights hold no paths; those in a run's folder take the run's."""
     path = Path(model).expanduser()
     run = Run(path if path.is_dir() else path.parent)
-    if run.config.is_file() and path in (run.folder, run.best, run.last):
+    if path in (run.folder, run.best, run.last) and run.exists():
         stored = stored.model_copy(update={"data": load_config(run.config).data})
     config = _on_data(stored, overrides, data)
     for key in differences(stored, config):

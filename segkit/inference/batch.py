@@ -11,8 +11,8 @@ from segkit.console import progress, say
 from segkit.drawing import overlay
 from segkit.errors import InputError
 from segkit.files import output_names, visible_files, write_atomically
-from segkit.images import encode_jpeg, encode_png, is_image, read_image
-from segkit.inference.outputs import Outputs, is_output
+from segkit.images import encode_jpeg, encode_png, is_image, made_by_segkit, read_image
+from segkit.inference.outputs import Outputs
 from segkit.inference.predictor import Predictor
 from segkit.threads import cores, map_ahead
 
@@ -40,7 +40,7 @@ def find_images(inputs: Sequence[str], out: Path) -> list[Path]:
     for path in (Path(name).expanduser() for name in inputs):
         below = [file for file in visible_files(path) if is_image(file)] if path.is_dir() else [path]
         for file in below:
-            if file == path or not (file.parent.resolve() in results and is_output(file)):
+            if file == path or not (file.parent.resolve() in results and made_by_segkit(file)):
                 found.setdefault(file.parent.resolve() / file.name, file)
     if not found:
         raise InputError(f"There is no image in {', '.join(inputs)}. Give image files, or folders that hold some.")

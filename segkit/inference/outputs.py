@@ -4,7 +4,6 @@ Each carries a comment with a hash of its input's path, and one of all else that
 is known to be safe to replace. By the second, it is known to be finished.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +26,7 @@ class Outputs:
 
     def unfinished(self) -> list[str]:
         """The kinds still to be written. A file in the way that was not made from this input is an error."""
-        comments = {kind: _comment(path) for kind, path in self.paths.items() if path.exists()}
+        comments = {kind: read_comment(path) for kind, path in self.paths.items() if path.exists()}
         for kind, comment in comments.items():
             if comment.split()[:2] != self.comment.split()[:2]:
                 raise InputError(
@@ -35,13 +34,3 @@ class Outputs:
                     "overwritten. Choose another --out."
                 )
         return [kind for kind in self.paths if comments.get(kind) != self.comment]
-
-
-def is_output(path: Path) -> bool:
-    return _comment(path).startswith("segkit ")
-
-
-def _comment(path: Path) -> str:
-    with suppress(InputError):
-        return read_comment(path)
-    return ""

@@ -26,7 +26,7 @@ class Summary:
     @classmethod
     def read(cls, folder: Path, name: str) -> "Summary":
         run = Run(folder)
-        if not (run.config.is_file() and run.metrics.is_file()):
+        if not (run.exists() and run.metrics.is_file()):
             raise InputError(f"{folder} is not a run: it lacks {run.metrics.name}. Give a folder that `train` wrote.")
         try:
             scores = json.loads(run.scores.read_text()) if run.scores.is_file() else None

@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from segkit import distributed
@@ -65,7 +66,7 @@ def ablate(
             config = override(variants[variant], {"seed": variants[variant].seed + offset})
             run = Run(folder / _folder_name(variant) / f"seed-{config.seed}")
             say(f"Run {number} of {seeds * len(variants)}: {variant}, seed {config.seed}")
-            if distributed.on_first(run.report.exists):
+            if distributed.on_first(partial(_is_finished, run)):
                 continued_config(config, run)  # finished, but it must be the same experiment
             else:
                 train(config, run.folder, resume=True, device=device, precision=precision)
@@ -111,6 +112,10 @@ def _start(folder: Path) -> None:
     if not (folder / _MARKER).exists():
         Run(folder).refuse_if_used(resume=False)
         write_atomically(folder / _MARKER, b"")
+
+
+def _is_finished(run: Run) -> bool:
+    return run.scores.exists() and run.report.exists()
 
 
 def _row(variant: str, runs: list[Run]) -> Row:

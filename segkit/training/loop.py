@@ -25,7 +25,7 @@ from segkit.models.locate import ModelName, locate_model
 from segkit.models.weights import save_weights
 from segkit.ops.hardware import Hardware
 from segkit.report import write_report
-from segkit.runs import FORMAT_VERSION, Run, default_folder
+from segkit.runs import Run, default_folder
 from segkit.training.journal import Journal
 from segkit.training.optimizer import float_state
 from segkit.training.plan import Plan, make_plan, starting_model
@@ -59,7 +59,7 @@ def train(
         stack.enter_context(torch.random.fork_rng(devices=[]))
         run = Run(Path(out).expanduser() if out else distributed.on_first(lambda: default_folder(config.name, resume)))
         distributed.on_first(lambda: stack.enter_context(run.claim(resume)))
-        state = State.read(run)
+        state = State.read_on_each(run)
         start = distributed.on_first(lambda: locate_model(init)) if init else None
         if start:
             config = adopt_architecture(config, start)
@@ -117,7 +117,7 @@ class _Session:
 
     def _open(self, done: int, stack: ExitStack) -> int:
         config, plan = self.plan.config, self.plan
-        write_atomically(self.run.config, f"# segkit run, format {FORMAT_VERSION}\n{dump_config(config)}".encode())
+        self.run.write_config(dump_config(config))
         if plan.held_out:
             write_atomically(self.run.held_out, os.fsencode("".join(f"{sample.id}\n" for sample in plan.validation)))
         self.journal = stack.enter_context(closing(Journal(self.run, done, self.config.tensorboard)))

@@ -50,7 +50,7 @@ def make_plan(config: Config, hardware: Hardware) -> Plan:
     splits = (config.data.train_split, config.data.val_split)
     for note in dataset.notes:
         say(note)
-    findings = check_dataset(dataset, splits)
+    findings = check_dataset(dataset, splits, config.data)
     findings.raise_errors()
     if leaks := [problem for problem in findings.problems if problem.kind != "absent class"]:
         say(describe(leaks))

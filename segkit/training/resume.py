@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from segkit import distributed
 from segkit.config import Config, differences, flatten, load_config, override
 from segkit.errors import InputError
 from segkit.files import write_atomically
@@ -35,7 +36,13 @@ class State:
         write_atomically(run.state, buffer.getbuffer())
 
     @classmethod
-    def read(cls, run: Run) -> "State | None":
+    def read_on_each(cls, run: Run) -> "State | None":
+        if len(set(distributed.on_each(run.state.exists))) > 1:
+            raise InputError(f"Not every machine sees {run.state}. Give an --out on storage that they share.")
+        return cls._read(run)
+
+    @classmethod
+    def _read(cls, run: Run) -> "State | None":
         if not run.state.exists():
             if run.last.exists():
                 raise InputError(f"{run.state} is gone, so the run cannot continue. Start another with --init.")

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,9 +28,12 @@ _HEADINGS = {
 }
 _NUMBER = re.compile(r"-?\d+(\.0+)?")
 _HEX = re.compile(r"#([0-9a-fA-F]{6})")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f]")
+_COMMENT = re.compile(r"sep=|#(?![0-9a-fA-F]{6}\b|N/A|[A-Z/0]+[!?])")  # and not a colour, or a spreadsheet's error
+_NUMBERS_IN_A_ROW = re.compile(r"\d\"?[,;\t]\s*\"?\d+\b(?!-)")
 # Forms with no single separator: CVAT's `name:R,G,B::`, `R G B name`, and `3 name` or `3: name`.
 _FORMS = (
-    re.compile(r"(?P<name>.+?)\s*:\s*(?P<r>\d+)\s*[,;]\s*(?P<g>\d+)\s*[,;]\s*(?P<b>\d+)\s*(:.*)?"),
+    re.compile(r"(?P<name>.+?)\s*:\s*(?P<r>[\d.]+)[,;\s]+(?P<g>[\d.]+)[,;\s]+(?P<b>[\d.]+)\s*(:.*)?"),
     re.compile(r"(?P<r>\d+) +(?P<g>\d+) +(?P<b>\d+)\s+(?P<name>.+)"),
     re.compile(r"(?P<value>\d+)(\s*[:=]\s*| +)(?P<name>[^,;\t\d].*)"),
     re.compile(r"(?P<name>[^,;\t]+?)\s*[:=]\s*(?P<value>\d+)"),
@@ -41,11 +44,11 @@ Lines = list[tuple[int, str]]
 
 
 def read_class_list(path: Path) -> list[Entry]:
-    text = read_text(path, megabytes=1)
-    # A row of nothing but separators is empty, and a comment is not a row that starts with a colour.
+    text = _CONTROL.sub("", read_text(path, megabytes=1))
+    # A row of nothing but separators is empty.
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"\xa0')]
-    lines = [(n, line) for n, line in lines if not line.startswith(("#", "sep=")) or _HEX.match(line)]
-    entries = _from_a_form(lines, path) or _from_a_table(lines, path) or _from_names(lines)
+    lines = [(n, line) for n, line in lines if not _COMMENT.match(line)]
+    entries = _from_a_form(lines, path) or _from_a_table(lines, path) or _from_names(lines, path)
     if not entries:
         raise InputError(f"{path} lists no class. Write one name on each line, or remove the file.")
     for what in ("value", "color"):
@@ -57,9 +60,9 @@ def read_class_list(path: Path) -> list[Entry]:
 
 def _from_a_form(lines: Lines, path: Path) -> list[Entry]:
     for form in _FORMS:
-        rows = [(number, (match := form.fullmatch(line)) and match.groupdict()) for number, line in lines]
-        if 2 * sum(bool(row) for _, row in rows) > len(rows):
-            return _entries(rows, path)
+        rows = [(match := form.fullmatch(line.replace('"', ""))) and match.groupdict() for _, line in lines]
+        if 2 * sum(map(bool, rows)) > len(rows):
+            return _entries(rows, lines, path)
     return []
 
 
@@ -75,9 +78,9 @@ def _from_a_table(lines: Lines, path: Path) -> list[Entry]:
             rows = [
                 (n, {key: row[i] if i < len(row) else "" for key, i in columns.items()}) for n, row in cells[at + 1 :]
             ]
-            return [_entry(row, number, path) for number, row in rows]
-    bare = [(number, _without_header(row)) for number, row in cells]
-    return _entries(bare, path) if 2 * sum(bool(row) for _, row in bare) >= len(bare) else []
+            return [_entry(row, number, path) for number, row in rows or [(cells[at][0] + 1, {})]]
+    bare = [_without_header(row) for _, row in cells]
+    return _entries(bare, lines, path) if 2 * sum(map(bool, bare)) >= len(bare) else []
 
 
 def _columns(header: list[str]) -> dict[str, int]:
@@ -100,10 +103,11 @@ def _without_header(row: list[str]) -> dict[str, str] | None:
     return {"name": names[0], "color": colors[0] if colors else "", **dict(zip(keys, numbers, strict=True))}
 
 
-def _entries(rows: list[tuple[int, dict[str, str] | None]], path: Path) -> list[Entry]:
-    """Lines above the first that fits are a title. Below it, every line must fit."""
-    first = next((at for at, (_, row) in enumerate(rows) if row), len(rows))
-    return [_entry(row or {}, number, path) for number, row in rows[first:]]
+def _entries(rows: list[dict[str, str] | None], lines: Lines, path: Path) -> list[Entry]:
+    """Lines above the first that looks like a class are a title. From there on, every line must fit."""
+    numbered = list(zip(rows, lines, strict=True))
+    body = dropwhile(lambda pair: not (pair[0] or _NUMBERS_IN_A_ROW.search(pair[1][1])), numbered)
+    return [_entry(row or {}, number, path) for row, (number, _) in body]
 
 
 def _entry(row: dict[str, str], line: int, path: Path) -> Entry:
@@ -122,7 +126,10 @@ def _entry(row: dict[str, str], line: int, path: Path) -> Entry:
     return Entry(row["name"].strip(), int(float(value)) if value else None, (red, green, blue) if channels else None)
 
 
-def _from_names(lines: Lines) -> list[Entry]:
+def _from_names(lines: Lines, path: Path) -> list[Entry]:
+    for number, line in lines:
+        if _NUMBERS_IN_A_ROW.search(line) or re.fullmatch(_HEADINGS["value"], line, re.I):
+            raise InputError(f"{path}, line {number}: this is a table with no column of names. Add one.")
     names = [line.strip(' \t,;"') for _, line in lines]
     gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
     start = gaps.index(True) + 1 if sum(gaps) == 1 and any(gaps[:2]) and " " in names[0] and len(names) > 2 else 0

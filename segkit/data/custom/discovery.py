@@ -10,7 +10,7 @@ from segkit.data.custom.labelme import labelme_layout
 from segkit.data.custom.mask_layout import mask_layout
 from segkit.errors import InputError, some
 from segkit.files import visible_files
-from segkit.images import is_image
+from segkit.images import is_image, made_by_segkit
 from segkit.runs import Run
 
 LAYOUTS = {"masks": mask_layout, "labelme": labelme_layout, "coco": coco_layout}
@@ -23,9 +23,7 @@ _CLASS_LIST = re.compile(
 def find_samples(root: Path, config: DataConfig) -> Found:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
-    files = visible_files(root)
-    runs = [path.parent for path in files if path == Run(path.parent).metrics and path.parent != root]
-    files = [path for path in files if not any(map(path.is_relative_to, runs))]  # their pictures are no data
+    files = _without_results(visible_files(root), root)
     layouts = {name: layout for name, layout in LAYOUTS.items() if config.layout in (None, name)}
     matches = {name: found for name, layout in layouts.items() if (found := layout(root, files, config))}
     if len(matches) > 1:
@@ -44,3 +42,15 @@ def find_samples(root: Path, config: DataConfig) -> Found:
     if not any(sample.mask for samples in found.splits.values() for sample in samples):
         raise InputError(f"{root} holds {found.description}, but no labelled image. Export the data again.")
     return found
+
+
+def _without_results(files: list[Path], root: Path) -> list[Path]:
+    """Runs and predictions that were written below the folder are no data. Predictions in its own masks/ may be."""
+    results = [path.parent for path in files if path.name == Run(root).metrics.name]
+    firsts = {path.parent: path for path in reversed(files) if path.parent.name == "masks"}
+    results += (folder.parent for folder, path in firsts.items() if made_by_segkit(path) and not _has_inputs(folder))
+    return [path for path in files if not any(folder != root and path.is_relative_to(folder) for folder in results)]
+
+
+def _has_inputs(masks: Path) -> bool:
+    return any(masks.parent.glob("[Ii]mage*"))

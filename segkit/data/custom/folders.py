@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from segkit.errors import InputError
 
 _SPLITS = {"training": "train", "train": "train", "validation": "val", "valid": "val", "val": "val"}
 _SPLITS |= {"testing": "test", "test": "test"}
+_FILLER = r"\d{4}|[ _-]?(?:dataset|data|set)"
 _SPLIT = re.compile(
-    rf"(?:^|(?<=[ _.-]))({'|'.join(_SPLITS)})(?:\d{{4}}|[ _-]?set)?(?=$|[ _.-]|annot|images|masks|labels)"
+    rf"(?:^|(?<=[ _.-]))({'|'.join(_SPLITS)})(?:{_FILLER})?(?=$|[ _.-]|annot|images|masks|labels)",
 )
 _ROLES = {
     "image": re.compile(r"(jpeg)?images?|imgs?|img_dir|photos?|pictures?|frames?|rgb"),
@@ -60,28 +62,31 @@ def split_in(name: str) -> str | None:
 
 
 def place_of(path: Path, root: Path, config: DataConfig) -> Place:
-    split, role, rest = None, None, []
-    for folder in path.relative_to(root).parts[:-1]:
-        own_split, own_role = _read_name(plain(folder), config)
-        split = own_split or split
-        role = role if role in ("mask", "other") and own_role == "image" else own_role or role
-        if not (own_split or own_role):
-            rest.append(plain(folder))
-    return Place(split, role, tuple(rest))
+    return _place_of_folder(path.parent, root, config)
 
 
-def _read_name(name: str, config: DataConfig) -> tuple[str | None, str | None]:
+@lru_cache(1024)
+def _place_of_folder(folder: Path, root: Path, config: DataConfig) -> Place:
+    split, role, rest = Place(None, None, ())
+    for name in folder.relative_to(root).parts:
+        own = _read_name(plain(name), config)
+        split, rest = own.split or split, (*rest, *own.rest)
+        role = role if role in ("mask", "other") and own.role == "image" else own.role or role
+    return Place(split, role, rest)
+
+
+def _read_name(name: str, config: DataConfig) -> Place:
     if split_name(name) in map(split_name, (config.train_split, config.val_split)):
-        return split_name(name), None
+        return Place(split_name(name), None, ())
     left = _SPLIT.sub("", name).strip(" _.-")
     chosen = {"image": config.images, "mask": config.masks}
     for role, wanted in chosen.items():
         if wanted and plain(Path(wanted).name) in (name, left):
-            return split_in(name), role
+            return Place(split_in(name), role, ())
     for role, words in _ROLES.items():
         if words.fullmatch(left):
-            return split_in(name), "other" if chosen.get(role) else role
-    return (None, None) if left else (split_in(name), None)
+            return Place(split_in(name), "other" if chosen.get(role) else role, ())
+    return Place(split_in(name), None, (left,) if left else ())
 
 
 def index_by_name(paths: list[Path], key: str) -> dict[str, Path]:

@@ -24,9 +24,10 @@ def mask_layout(root: Path, files: list[Path], config: DataConfig) -> Found | No
     groups: dict[tuple[str | None, tuple[str, ...]], tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
     in_image_folders = {(place.split, place.rest) for place in places.values() if place.role == "image"}
     beside, unused = {path.parent for path in masks}, []
+    is_organised = any(place.split or place.role == "image" for place in places.values())
     for path, (split, role, rest) in places.items():
         is_stray = not (role or split or path.parent in beside) and (not rest or (split, rest) in in_image_folders)
-        if is_stray and (in_image_folders or any(place.split for place in places.values())):
+        if is_stray and is_organised:
             unused.append(path)  # such as a preview at the top of the folder
         else:
             groups[split, rest][path in masks].append(path)
