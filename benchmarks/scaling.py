@@ -1,5 +1,6 @@
 """How time and memory grow with the job: python benchmarks/scaling.py [blocks check evaluate training large onnx]"""
 
+import json
 import os
 import subprocess
 import sys
@@ -20,7 +21,7 @@ def show(what: str, cost: Cost) -> None:
 
 def write_pairs(root: Path, count: int, size: tuple[int, int], classes: int = 11) -> Path:
     """Noisy JPEGs, and masks of patches. Beyond the first 50 they are links, which cost the same to read."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(count)
     for folder in ("images", "masks"):
         (root / folder).mkdir(parents=True)
     (root / "classes.txt").write_text("\n".join(f"c{index}" for index in range(classes)))
@@ -70,7 +71,8 @@ def evaluate(scratch: Path) -> None:
     run = trained(scratch, 19)
     for count in (200, 2_000):
         data = write_pairs(scratch / f"{count}", count, (96, 128), 19)
-        show(f"evaluate, {count:,} images", run_segkit("evaluate", run, "--data", data))
+        cost = run_segkit("evaluate", run, "--data", data, "--json")
+        show(f"evaluate, {json.loads(cost.output)['images']:,} images", cost)
 
 
 def training(scratch: Path) -> None:

@@ -76,14 +76,18 @@ def step() -> None:
     batch, masks = images(2, (512, 512)), torch.randint(19, (2, 512, 512), dtype=torch.uint8)
     theirs.train().data_preprocessor.size = (512, 512)
     optimizer = OptimWrapper(torch.optim.SGD(theirs.parameters(), 0.01, momentum=0.9, weight_decay=5e-4))
-    learner = Learner(model, segkit.load_config("cityscapes/ccnet_r50", ["train.batch_size=2"]), torch.ones(19), HARDWARE)
+    learner = Learner(
+        model, segkit.load_config("cityscapes/ccnet_r50", ["train.batch_size=2"]), torch.ones(19), HARDWARE
+    )
 
     def their_step() -> float:
         truths = [SegDataSample(gt_sem_seg=PixelData(data=mask[None].long())) for mask in masks]
         return theirs.train_step({"inputs": list(batch.flip(1)), "data_samples": truths}, optimizer)["loss"].item()
 
     channels_last = batch.permute(0, 2, 3, 1).contiguous()
-    compare("a training step, ccnet, 2 x 512x512", their_step, lambda: learner.step(1, channels_last, masks)["loss"], 1e-4)
+    compare(
+        "a training step, ccnet, 2 x 512x512", their_step, lambda: learner.step(1, channels_last, masks)["loss"], 1e-4
+    )
 
 
 def loss() -> None:

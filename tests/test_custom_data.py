@@ -91,6 +91,7 @@ REFUSALS = {
     "ü 1.png: colour (9, 99, 9) (1,536": one_mask(
         np.full((32, 48, 3), (9, 99, 9), np.uint8), encode=colored, files=COLOR_LIST
     ),
+    "value 2 (": lambda root: write(root, encode=lambda mask: mask & 2, files={"classes.txt": "a\nb"}),
     "anti-aliased edges": lambda root: write(root, encode=blurred),
     "without smoothing": lambda root: write(root, encode=blurred, files=LIST),
     "JPEG noise": lambda root: write(root, encode=colored, mask="masks/{split}/{n}.jpg"),
@@ -217,6 +218,14 @@ def test_another_folder_is_matched_by_name(cli, run, tmp_path):
     ]
     with pytest.raises(segkit.InputError, match="no class named river"):
         scores("foreign", ["background", "river", "no"], [0, 1, 2])
+
+
+def test_a_models_table_never_turns_two_classes_into_one(cli, tmp_path):
+    write(tmp_path / "jpeg", encode=white, mask="masks/{split}/{n}.jpg")
+    cli("train", "custom", *TINY, "--data", tmp_path / "jpeg", "--out", tmp_path / "run")
+    write(tmp_path / "ones", encode=lambda mask: mask // 2)
+    own, other = (segkit.evaluate(tmp_path / "run", data=tmp_path / name) for name in ("jpeg", "ones"))
+    assert own == other
 
 
 @pytest.mark.parametrize("frame", ["upright", "stored"])

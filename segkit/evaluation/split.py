@@ -131,7 +131,8 @@ def _on_data(stored: Config, overrides: Overrides, data: Folder | None, trained:
     """The keys that described a trained model's own folder say nothing about another folder."""
     root = {"data.root": data} if data else {}
     if trained and override(override(stored, overrides), root).data.root != stored.data.root:
-        stored = override(stored, {"data": dict.fromkeys(_FOLDER_KEYS)})
+        names = [item for item in stored.data.ignore or () if isinstance(item, str)]  # raw values may differ there
+        stored = override(stored, {"data": {**dict.fromkeys(_FOLDER_KEYS), "ignore": names or None}})
     return override(override(stored, overrides), root)
 
 

@@ -8,6 +8,7 @@ from segkit.data.survey import Usage
 from segkit.errors import InputError
 from segkit.labels import COLOR, MAX_CLASSES, unpack
 
+WIDE_STEP = 8
 THIN = 3
 """A value whose runs are shorter than this, on average, occurs only along edges or as speckle."""
 
@@ -33,9 +34,16 @@ class MaskValues:
 
     def evenly_spaced(self) -> bool:
         """Such as 0, 85, 170, or 0, 127, 255: classes spread out so that they can be seen."""
-        values = self.sorted()
-        steps = [later - earlier for earlier, later in pairwise(values)]
-        return bool(steps) and not self.colors() and max(steps) - min(steps) <= (min(steps) > 8)
+        steps = self._steps()
+        return bool(steps) and max(steps) - min(steps) <= (min(steps) > WIDE_STEP)
+
+    def is_ladder(self) -> bool:
+        """Consecutive or far apart, and so one for each name of a list. 0, 1, 7 is rather 0 and 1 with a slip."""
+        steps = self._steps()
+        return bool(steps) and (max(steps) == 1 or min(steps) > WIDE_STEP)
+
+    def _steps(self) -> list[int]:
+        return [] if self.colors() else [later - earlier for earlier, later in pairwise(self.sorted())]
 
     def is_blurred_pair(self) -> bool:
         """Black and white with JPEG's ripple, and not classes 0, 1, 2... with 255 to ignore."""

@@ -6,15 +6,13 @@ from dataclasses import replace
 from segkit.config import DataConfig
 from segkit.console import format_table
 from segkit.data.custom.class_list import Entry, read_class_list
-from segkit.data.custom.drawings import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.drawings import IGNORED_NAME
 from segkit.data.custom.folders import Found
 from segkit.data.custom.mask_values import MaskValues
+from segkit.data.custom.naming import Naming, name_drawings, name_listed, name_pair, name_unlisted
 from segkit.data.survey import FILES_NAMED, Survey
 from segkit.errors import InputError, some, suggest
 from segkit.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, pack, unpack
-
-Naming = dict[int, str]
-"""The name that each raw value stands for."""
 
 
 def infer_labels(
@@ -27,18 +25,18 @@ def infer_labels(
     if not set(values.colors()) <= listed_colors:
         values = values.as_levels()
     threshold = config.threshold or (128 if values.is_blurred_pair() and not found.drawn_names else None)
-    is_pair = threshold or (values.sorted() == [0, 255] and not found.drawn_names)
+    is_pair = bool(threshold) or (values.sorted() == [0, 255] and not found.drawn_names)
 
     if found.drawn_names:
-        naming = _name_drawings(found.drawn_names, entries)
+        naming = name_drawings(found.drawn_names, entries)
     elif known and (not entries or entries == [Entry(name) for name in known.names]) and _fits(known, values, is_pair):
         naming = {value: IGNORED_NAME if index == IGNORE else known.names[index] for value, index in known.table}
     elif is_pair and not (config.ignore and 255 in config.ignore):
-        naming = _name_pair(entries or ([Entry(name) for name in known.names] if known else []), threshold)
+        naming = name_pair(entries or ([Entry(name) for name in known.names] if known else []), threshold)
     elif entries:
-        naming = _name_listed(entries, values)
+        naming = name_listed(entries, values)
     else:
-        naming = _name_unlisted(values, config)
+        naming = name_unlisted(values, config)
         notes += _rare_values(naming, values, len(survey.sizes))
 
     labels = _label_space(_with_ignored(naming, config, strict=not known), entries)
@@ -68,90 +66,9 @@ def _class_list(found: Found, config: DataConfig) -> tuple[list[Entry], list[str
     return entries, notes
 
 
-def _fits(known: LabelSpace, values: MaskValues, is_pair: object) -> bool:
-    """A model's own table is used as it is, unless that would ignore the white of black-and-white masks."""
-    return not (is_pair and len(known) == 2) or sorted(set(map(known.class_of, values.usage))) == [0, 1]
-
-
-def _name_drawings(drawn: tuple[str, ...], entries: list[Entry]) -> Naming:
-    names = list(drawn)
-    if entries:
-        listed = [entry.name for entry in entries]
-        matches = match_names(drawn, listed)
-        if lacking := [name for value, name in enumerate(drawn) if value and value not in matches]:
-            raise InputError(f"The annotations use {some(lacking)}, which the class list lacks. Add or rename them.")
-        names = [listed[matches[value]] if value in matches else BACKGROUND for value in range(len(drawn))]
-    return {**dict(enumerate(names)), IGNORE: IGNORED_NAME}
-
-
-def _name_pair(entries: list[Entry], threshold: int | None) -> Naming:
-    classes = [entry for entry in entries if entry.name != IGNORED_NAME]
-    by_level = {e.value if e.value in (0, 255) else sum(e.color or [-3]) / 3: e.name for e in classes}
-    names = [entry.name for entry in sorted(classes, key=lambda entry: entry.value or 0)] or [BACKGROUND, "foreground"]
-    if 0 in by_level and 255 in by_level:
-        names = [by_level[0], by_level[255]]
-    elif len(names) == 1 and not is_background(names[0]):
-        names = [BACKGROUND, *names]
-    if len(names) != 2:
-        raise InputError(
-            f"The masks are black and white, but there are {len(names)} classes. Name the two with data.classes, or if "
-            "white marks what is unlabelled, set data.ignore=255."
-        )
-    return {0: names[0], 255: names[1]} | {level: names[level >= threshold] for level in range(256) if threshold}
-
-
-def _name_listed(entries: list[Entry], values: MaskValues) -> Naming:
-    by_color = {pack(entry.color): entry.name for entry in entries if entry.color}
-    by_grey = {value & 255: name for value, name in by_color.items() if len(set(unpack(value))) == 1}
-    names = [entry.name for entry in entries if entry.name != IGNORED_NAME]  # labelme numbers that one -1
-    if any(entry.value is not None for entry in entries):
-        by_value = {entry.value: entry.name for entry in entries if entry.value is not None and entry.value >= 0}
-    elif by_color:
-        are_greys = len(values.usage) > 1 and values.usage.keys() <= by_grey.keys()
-        by_value = by_grey if are_greys else dict(enumerate(entry.name for entry in entries))
-    else:
-        spread = MaskValues({value: usage for value, usage in values.usage.items() if value != IGNORE})
-        fitting = (own.sorted() for own in (values, spread) if own.evenly_spaced() and len(own.usage) == len(names))
-        by_value = dict(zip(next(fitting, range(len(names))), names, strict=True))
-    if values.colors():
-        if not by_color:
-            raise InputError(
-                f"The masks are in colour ({some([unpack(value) for value in values.colors()], 3)}), but the class "
-                "list gives no colours. Write its lines as name,r,g,b, or give the colours with data.values."
-            )
-        return by_color | by_value | {IGNORE: by_value.get(IGNORE, IGNORED_NAME)}
-    return by_value | {IGNORE: by_value.get(IGNORE, IGNORED_NAME)}
-
-
-def _name_unlisted(values: MaskValues, config: DataConfig) -> Naming:
-    values.refuse_noise(found := values.sorted())
-    if not found:  # no mask could be read, and the check will say why
-        return {0: BACKGROUND}
-    if 0 < len(values.colors()) < len(found):
-        first, last = (values.usage[value].examples[0][0] for value in (found[0], found[-1]))
-        raise InputError(
-            f"Some masks hold numbers ({first}) and others colours ({last}). Save them alike, or give a class list of "
-            "name,r,g,b lines in the order of the numbers with data.class_list."
-        )
-    *others, top = found
-    ignored = {}
-    if (
-        top in (255, 65535)
-        and len(others) > 1
-        and config.ignore != ()
-        and not (values.evenly_spaced() and top > others[-1] + 1)
-    ):
-        is_numbering = others[-1] < 32 or any(value + 1 in values.usage for value in others)
-        if not (is_numbering or config.ignore):
-            raise InputError(
-                f"The masks hold the values {some(found, 8)}, and {top} could be a class or mean unlabelled. "
-                f"Set data.ignore={top} if it is unlabelled, or data.ignore=[] if it is a class."
-            )
-        if is_numbering:
-            found, ignored = others, {top: IGNORED_NAME}
-    if len(found) == 2 and found[0] in (0, COLOR):
-        return {found[0]: BACKGROUND, found[1]: "foreground"} | ignored
-    return {value: f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}" for value in found} | ignored
+def _fits(known: LabelSpace, values: MaskValues, is_pair: bool) -> bool:
+    """A model's own table is used as it is, unless it would make one class of two-class masks."""
+    return len(known) != 2 or not (is_pair or len(values.usage) == 2) or {*map(known.class_of, values.usage)} == {0, 1}
 
 
 def _rare_values(naming: Naming, values: MaskValues, images: int) -> list[str]:
