@@ -94,3 +94,12 @@ def test_check_takes_a_folder_with_one_split(cli, tmp_path):
     assert (
         json.loads(cli("check", "camvid/fcn_r18", "--data", write_camvid(tmp_path, train=0), "--json"))["images"] == 7
     )
+
+
+def test_the_remedy_for_a_stray_value_works_and_other_custom_keys_are_refused(cli, tmp_path):
+    out_of_range(write_camvid(tmp_path))
+    command = ("check", "camvid/fcn_r18", "--data", tmp_path, "--json")
+    assert "add it to data.ignore" in cli(*command, status=2)
+    sky, building, *_ = json.loads(cli(*command, "data.ignore=12,sky"))["classes"]
+    assert (sky["pixels"], building["pixels"] > 0) == (0, True)
+    assert "data.classes does nothing for camvid" in cli(*command, "data.classes=a,b", status=2)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from segkit.config.typed_yaml import MAX_BYTES, read_yaml, write_yaml
 from segkit.errors import InputError, suggest
 
 Tree = dict[str, Any]
-Overrides = Iterable[str] | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the recipes inside the package; a checkout keeps them beside it.

@@ -36,6 +36,10 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+FOLDER_KEYS = ("layout", "images", "masks", "mask_suffix", "classes", "class_list", "values", "threshold")
+"""The keys of `data` that describe one custom folder."""
+
+
 class DataConfig(Section):
     format: Literal["cityscapes", "ade20k", "camvid", "voc", "scenes", "custom"] = "custom"
     root: UserPath | None = None
@@ -56,6 +60,13 @@ class DataConfig(Section):
     ignore: Annotated[tuple[Annotated[int | Rgb | str, Field(union_mode="left_to_right")], ...], Listed] | None = None
     val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     split_seed: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _keys_have_an_effect(self) -> Self:
+        for key in (*FOLDER_KEYS, "val_share"):
+            if self.format != "custom" and getattr(self, key) is not None:
+                raise ValueError(f"data.{key} does nothing for {self.format}; unset it, or set data.format=custom")
+        return self
 
 
 class ModelConfig(Section):

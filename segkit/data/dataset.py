@@ -7,6 +7,7 @@ from pathlib import Path
 from segkit.config import DataConfig
 from segkit.data.custom.discovery import find_samples
 from segkit.data.custom.folders import split_name
+from segkit.data.custom.naming import naming_of, table_of, with_ignored
 from segkit.data.custom.splits import settle_splits
 from segkit.data.custom.table import infer_labels
 from segkit.data.sample import Sample
@@ -47,6 +48,9 @@ def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: 
         return _open_custom(config, root, known, held_out)
     read = scenes.scenes if config.format == "scenes" else public.READERS[config.format]
     labels = scenes.LABELS if config.format == "scenes" else STANDARD_LABELS[config.format]
+    if config.ignore:  # the classes keep their numbers, which published weights and servers depend on
+        naming = with_ignored(naming_of(labels), config, strict=True)
+        labels = replace(labels, table=table_of(naming, labels.names))
 
     def samples(split: str) -> list[Sample]:
         if found := read(root, split):

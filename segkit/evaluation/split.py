@@ -10,6 +10,7 @@ import numpy as np
 from segkit import distributed
 from segkit.config import Config, differences, load_config, override
 from segkit.config.recipes import Overrides
+from segkit.config.schema import FOLDER_KEYS
 from segkit.console import progress, say
 from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.sample import Sample
@@ -27,8 +28,6 @@ from segkit.runs import Run
 from segkit.threads import map_ahead
 
 Folder = str | os.PathLike[str]
-
-_FOLDER_KEYS = ("layout", "images", "masks", "mask_suffix", "classes", "class_list", "values", "threshold")
 
 
 def evaluate(
@@ -132,7 +131,7 @@ def _on_data(stored: Config, overrides: Overrides, data: Folder | None, trained:
     root = {"data.root": data} if data else {}
     if trained and override(override(stored, overrides), root).data.root != stored.data.root:
         names = [item for item in stored.data.ignore or () if isinstance(item, str)]  # raw values may differ there
-        stored = override(stored, {"data": {**dict.fromkeys(_FOLDER_KEYS), "ignore": names or None}})
+        stored = override(stored, {"data": {**dict.fromkeys(FOLDER_KEYS), "ignore": names or None}})
     return override(override(stored, overrides), root)
 
 

@@ -1,11 +1,13 @@
 """Which name each raw value stands for, in each kind of annotation."""
 
+from collections.abc import Sequence
+
 from segkit.config import DataConfig
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.drawings import BACKGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.mask_values import MaskValues
-from segkit.errors import InputError, some
-from segkit.labels import COLOR, IGNORE, match_names, pack, unpack
+from segkit.errors import InputError, some, suggest
+from segkit.labels import COLOR, IGNORE, LabelSpace, match_names, pack, unpack
 
 Naming = dict[int, str]
 
@@ -86,3 +88,24 @@ def name_unlisted(values: MaskValues, config: DataConfig) -> Naming:
     if len(found) == 2 and found[0] in (0, COLOR):
         return {found[0]: BACKGROUND, found[1]: "foreground"} | ignored
     return {value: f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}" for value in found} | ignored
+
+
+def with_ignored(naming: Naming, config: DataConfig, strict: bool) -> Naming:
+    naming, names = dict(naming), list(naming.values())
+    for item in config.ignore or ():
+        if not isinstance(item, str):
+            naming[item if isinstance(item, int) else pack(item)] = IGNORED_NAME
+        elif match := match_names([item], names):
+            naming |= {value: IGNORED_NAME for value, name in naming.items() if name == names[match[0]]}
+        elif strict:
+            raise InputError(f"data.ignore: there is no class '{item}'. {suggest(item, names)}")
+    return naming
+
+
+def naming_of(labels: LabelSpace) -> Naming:
+    return {value: IGNORED_NAME if index == IGNORE else labels.names[index] for value, index in labels.table}
+
+
+def table_of(naming: Naming, names: Sequence[str]) -> tuple[tuple[int, int], ...]:
+    index = {name: number for number, name in enumerate(names)}
+    return tuple((value, index.get(name, IGNORE)) for value, name in naming.items())

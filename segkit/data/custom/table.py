@@ -9,9 +9,18 @@ from segkit.data.custom.class_list import Entry, read_class_list
 from segkit.data.custom.drawings import IGNORED_NAME
 from segkit.data.custom.folders import Found
 from segkit.data.custom.mask_values import MaskValues
-from segkit.data.custom.naming import Naming, name_drawings, name_listed, name_pair, name_unlisted
+from segkit.data.custom.naming import (
+    Naming,
+    name_drawings,
+    name_listed,
+    name_pair,
+    name_unlisted,
+    naming_of,
+    table_of,
+    with_ignored,
+)
 from segkit.data.survey import FILES_NAMED, Survey
-from segkit.errors import InputError, some, suggest
+from segkit.errors import InputError, some
 from segkit.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, pack, unpack
 
 
@@ -30,7 +39,7 @@ def infer_labels(
     if found.drawn_names:
         naming = name_drawings(found.drawn_names, entries)
     elif known and (not entries or entries == [Entry(name) for name in known.names]) and _fits(known, values, is_pair):
-        naming = {value: IGNORED_NAME if index == IGNORE else known.names[index] for value, index in known.table}
+        naming = naming_of(known)
     elif is_pair and not (config.ignore and 255 in config.ignore):
         naming = name_pair(entries or ([Entry(name) for name in known.names] if known else []), threshold)
     elif entries:
@@ -39,7 +48,7 @@ def infer_labels(
         naming = name_unlisted(values, config)
         notes += _rare_values(naming, values, len(survey.sizes))
 
-    labels = _label_space(_with_ignored(naming, config, strict=not known), entries)
+    labels = _label_space(with_ignored(naming, config, strict=not known), entries)
     if known:
         labels = _in_terms_of(known, labels, values)
     strays = [value for value in values.sorted() if labels.class_of(value) == UNKNOWN]
@@ -80,18 +89,6 @@ def _rare_values(naming: Naming, values: MaskValues, images: int) -> list[str]:
     ]
 
 
-def _with_ignored(naming: Naming, config: DataConfig, strict: bool) -> Naming:
-    naming, names = dict(naming), list(naming.values())
-    for item in config.ignore or ():
-        if not isinstance(item, str):
-            naming[item if isinstance(item, int) else pack(item)] = IGNORED_NAME
-        elif match := match_names([item], names):
-            naming |= {value: IGNORED_NAME for value, name in naming.items() if name == names[match[0]]}
-        elif strict:
-            raise InputError(f"data.ignore: there is no class '{item}'. {suggest(item, names)}")
-    return naming
-
-
 def _label_space(naming: Naming, entries: list[Entry]) -> LabelSpace:
     """Classes come in the list's order. Values of one name are one class."""
     used = [name for name in dict.fromkeys(naming.values()) if name != IGNORED_NAME]
@@ -105,8 +102,7 @@ def _label_space(naming: Naming, entries: list[Entry]) -> LabelSpace:
     own = {name: unpack(value) for value, name in reversed(naming.items()) if value >= COLOR}
     own = {entry.name: entry.color for entry in entries if entry.color} | own
     colors = [own.get(name, default) for name, default in zip(names, distinct_colors(len(names)), strict=True)]
-    index = {name: number for number, name in enumerate(names)}
-    return LabelSpace(tuple(names), tuple(colors), tuple((v, index.get(name, IGNORE)) for v, name in naming.items()))
+    return LabelSpace(tuple(names), tuple(colors), table_of(naming, names))
 
 
 def _in_terms_of(known: LabelSpace, labels: LabelSpace, values: MaskValues) -> LabelSpace:
