@@ -46,7 +46,7 @@ def test_yaml_as_people_type_it(tmp_path):
     ],
 )
 def test_overrides_as_people_type_them(text, value):
-    assert flatten(load_config("demo", [text]))[text.partition("=")[0]] == value
+    assert flatten(load_config("custom", [text]))[text.partition("=")[0]] == value
 
 
 @pytest.mark.parametrize(
