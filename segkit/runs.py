@@ -144,7 +144,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+    """A job's own log may be there before it starts."""
+    return folder.is_dir() and all(re.search(r"^\.|\.(log|out|err)$|log\.txt$", p.name) for p in folder.iterdir())
 
 
 def default_folder(name: str, resume: bool) -> Path:

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -127,6 +129,8 @@ def test_refusals_name_the_cause_and_their_keys_settle_it(cli, tmp_path, message
     REFUSALS[message](data := tmp_path / "data")
     assert message in cli("train", "custom", *TINY, "--data", data, "--out", tmp_path / "run", status=2)
     assert not (tmp_path / "run").exists()
+    cli("check", "custom", "--data", data, "--json", status=2)
+    assert any(message in problem["message"] for problem in json.loads(cli.out)["problems"])
     if message in SETTLED_BY:
         assert np.array_equal(read(data, *SETTLED_BY[message])[1][0][1], truth(0))
 
@@ -154,6 +158,17 @@ def test_check_takes_a_single_image_counts_its_pixels_and_draws_a_sheet(cli, tmp
         truth(0).flat
     ).tolist()
     assert Image.open(tmp_path / "s.jpg").width > 500
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8_and_a_log_in_the_run_folder(cli, tmp_path):
+    name = os.fsdecode(b"caf\xe9 {n}")  # as a zip from Windows leaves them
+    data, run = write(tmp_path / "data", f"images/{name}.jpg", f"masks/{name}.png"), tmp_path / "run"
+    run.mkdir()
+    (run / "slurm-1.out").write_text("started")
+    cli("train", "custom", *TINY, "--data", data, "--out", run)
+    cli("predict", run, data / "images", "--out", tmp_path / "out", "--areas", "csv")
+    assert json.loads(cli("score", run, "--predictions", tmp_path / "out", "--json")) == segkit.evaluate(run)
 
 
 def test_notices_name_a_rare_value_and_shifted_colours(cli, tmp_path):

@@ -120,6 +120,12 @@ def test_the_coarse_phase_is_the_stride_16_network(encoder):
     assert torch.equal(fine(images), before)
 
 
+def test_a_built_model_is_an_ordinary_module(tmp_path):
+    model = segkit.build_model(encoder="resnet18", head="ccnet", num_classes=19, pretrained=False)
+    save_file(model.state_dict(), tmp_path / "plain.safetensors")
+    assert model(torch.rand(2, 3, 20, 30)).view(2, -1).shape == (2, 19 * 20 * 30)
+
+
 def test_multi_grid_dilates_the_last_blocks():
     model = segkit.build_model("resnet50", "danet", num_classes=2, multi_grid=[4, 8, 16])
     assert [block.conv2.dilation[0] for block in model.encoder.layer4] == [4, 8, 16]

@@ -65,15 +65,20 @@ def predict(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    from segkit.data.check import check_dataset, describe
+    from segkit.data.check import check_dataset, describe, refusal_as_json
     from segkit.data.dataset import open_dataset
 
     config = _config(arguments)
     sheet = refuse_existing(Path(arguments.sheet), ".jpg", ".jpeg", ".png") if arguments.sheet else None
-    dataset = open_dataset(config.data)
-    for note in dataset.notes:
-        say(note)
-    findings = check_dataset(dataset, dataset.splits(), config.data)
+    try:
+        dataset = open_dataset(config.data)
+        for note in dataset.notes:
+            say(note)
+        findings = check_dataset(dataset, dataset.splits(), config.data)
+    except InputError as error:
+        if arguments.json:
+            _show(json.dumps(refusal_as_json(error)))
+        raise
     text = f"{findings.as_table()}\n\n{describe(findings.problems) or 'No problems.'}"
     _show(json.dumps(findings.as_json()) if arguments.json else text)
     if errors := findings.errors():

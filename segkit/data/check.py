@@ -79,6 +79,12 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], config: DataConfig) -
     return Findings(dataset.labels, surveys, {split: len(found) for split, found in samples.items()}, problems)
 
 
+def refusal_as_json(error: InputError) -> dict[str, Any]:
+    """The findings about a folder that could not be understood at all."""
+    problem = Problem(kind="unclear folder", message=str(error))
+    return {"images": 0, "splits": {}, "classes": [], "ignored_pixels": 0, "problems": [problem.model_dump()]}
+
+
 def describe(problems: Sequence[Problem]) -> str:
     lines = []
     by_kind = sorted(problems, key=lambda problem: (not problem.stops_training, problem.kind))

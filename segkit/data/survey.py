@@ -1,6 +1,7 @@
 """Reading every file of a split once: what is wrong with it, and which raw values its masks hold."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -83,11 +84,11 @@ def _cached(samples: Sequence[Sample], title: str) -> Survey:
     readings = Counter((sample.mask_as_stored, getattr(sample.draw, "names", ())) for sample in samples)
     path = cache_folder() / "surveys" / f"{digest([str(VERSION), str(readings), *stamps])}.json"
     with suppress(OSError, ValueError):
-        return Survey.model_validate_json(path.read_bytes())
+        return Survey.model_validate(json.loads(path.read_bytes()))
     result = _read_all(samples, title)
     if not result.problems:  # a problem can go away with no change to the file, as a missing permission does
-        with suppress(OSError, ValueError):
-            write_atomically(path, result.model_dump_json().encode(), sync=False)
+        with suppress(OSError):  # by way of `json`, which unlike pydantic takes file names that are not UTF-8
+            write_atomically(path, json.dumps(result.model_dump()).encode(), sync=False)
     return result
 
 

@@ -40,7 +40,7 @@ def to_onnx(model: Segmenter, card: Card) -> onnx.ModelProto:
     try:
         with quietly():
             program = torch.onnx.export(
-                for_inference(model).to(memory_format=torch.contiguous_format),
+                for_inference(model),
                 (torch.zeros(TRACED_AT),),
                 input_names=["image"],
                 output_names=["logits"],

@@ -16,7 +16,7 @@ def as_input(images: Tensor, device: torch.device) -> Tensor:
 
 class TorchNetwork:
     def __init__(self, model: Segmenter, hardware: Hardware) -> None:
-        self.model, self.hardware = for_inference(model).to(hardware.device), hardware
+        self.model, self.hardware = for_inference(model).to(hardware.device).to_channels_last(), hardware
 
     def __call__(self, images: np.ndarray) -> Tensor:
         with self.hardware.autocast():

@@ -1,6 +1,6 @@
 """Normalisation, encoder and heads as one module."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -47,10 +47,9 @@ class Segmenter(nn.Module):
             resnet.apply_multi_grid(self.encoder, config.multi_grid)
         resnet.insert_attention(self.encoder, config)
         use_fast_convolutions(self)
-        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.outputs(images)["main"]
+        logits = self.outputs(images)["main"].contiguous()
         return F.interpolate(logits, images.shape[2:], mode="bilinear", align_corners=self.config.align_corners)
 
     def features(self, images: Tensor) -> list[Tensor]:
@@ -75,6 +74,10 @@ class Segmenter(nn.Module):
         if self.training and self.aux:
             outputs["aux"] = self.aux(features[-2])
         return outputs
+
+    def to_channels_last(self) -> Self:
+        """Faster, but not how a model is built: safetensors and `view` refuse such weights."""
+        return self.to(memory_format=torch.channels_last)
 
     def classifiers(self) -> dict[str, nn.Conv2d]:
         """By name, the layers with one output for each class."""

@@ -42,7 +42,7 @@ class Learner:
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         if self.config.checkpoint_activations:
             resnet.checkpoint_activations(model.encoder)
-        self.model = model.to(hardware.device).train()
+        self.model = model.to(hardware.device).to_channels_last().train()
         norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
         for norm in norms:
             norm.train(not self.config.freeze_bn)
