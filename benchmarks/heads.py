@@ -1,11 +1,11 @@
-"""Each head's parameters, FLOPs, time and memory for one 540x720 frame on ResNet-18: python benchmarks/heads.py"""
+"""Each head's parameters, FLOPs, time and memory for one 360x480 frame on ResNet-18: python benchmarks/heads.py"""
 
 import sys
 
 from measuring import extra_cost, processor, run_python
 
 HEADS = ("fcn", "ccnet", "danet", "nonlocal", "se", "cbam", "sca")
-SIZE = (540, 720)
+SIZE = (360, 480)
 
 
 def measure(head: str) -> None:
