@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from segkit.config import Config
+from segkit.drawing import class_areas
 from segkit.images import fit_inside
 from segkit.labels import IGNORE
 
@@ -55,5 +56,5 @@ def crop_of_scaled_image(
 
 
 def _largest_share(mask: np.ndarray) -> float:
-    counts = cv2.calcHist([mask], [0], None, [256], [0, 256]).ravel()[:IGNORE]
+    counts = class_areas(mask)[:IGNORE]
     return counts.max() / counts.sum() if counts.any() else 1.0
