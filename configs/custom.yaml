@@ -6,8 +6,11 @@ model:
   encoder: auto
   head: auto
   pretrained: true
+  detail: auto
+  dropout: 0
 augment:
   scale: [0.75, 1.5]
+  aimed_share: 0.6
 train:
   steps: auto
   batch_size: auto
@@ -17,7 +20,7 @@ train:
   head_lr_multiplier: 7.5
   warmup: 0.03
   weight_decay: 0.01
-  coarse_share: 0.55
+  coarse_share: 0.7
   ema: 0.99
   validate_every: auto
   checkpoint_every: auto

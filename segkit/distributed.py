@@ -1,15 +1,19 @@
-"""The few things that processes started by `torchrun` do together. With one process each is a plain call."""
+"""The few things that processes started by `torchrun` do together. With one process each is a plain call.
+
+torch is imported only by those that join a group, so that `check` and `score` do without it.
+"""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
-
-import torch
-import torch.distributed as dist
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from segkit.errors import SegkitError
+
+if TYPE_CHECKING:
+    import torch
 
 T = TypeVar("T")
 
@@ -17,24 +21,34 @@ T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
 
 
-def _joined() -> bool:
-    return dist.is_available() and dist.is_initialized()
+def _joined() -> Any:
+    """`torch.distributed` if this process is in a group, and otherwise None."""
+    dist = sys.modules.get("torch.distributed")
+    return dist if dist and dist.is_available() and dist.is_initialized() else None
 
 
 def rank() -> int:
-    return dist.get_rank() if _joined() else 0
+    return dist.get_rank() if (dist := _joined()) else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if _joined() else 1
+    return dist.get_world_size() if (dist := _joined()) else 1
+
+
+def first_on_machine() -> int:
+    """The rank of the first process on this machine."""
+    return rank() - int(os.environ.get("LOCAL_RANK", 0)) if _joined() else 0
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
+def process_group(device: "torch.device") -> Iterator[None]:
     """Join the other processes, if `torchrun` started any: over NCCL on GPUs, and gloo elsewhere."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _joined():
         yield
         return
+    import torch
+    import torch.distributed as dist
+
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
@@ -57,7 +71,7 @@ def shard(items: Sequence[T]) -> Sequence[T]:
 
 def on_each(work: Callable[[], T]) -> list[T]:
     """What `work` returns on each process. If it is refused on one, all raise, and none is left waiting."""
-    if not _joined():
+    if not (dist := _joined()):
         return [work()]
     outcome: T | Exception
     try:
@@ -78,13 +92,22 @@ def on_first(work: Callable[[], T]) -> T:
     return results[0]
 
 
-def summed(tensor: torch.Tensor) -> torch.Tensor:
+def summed(tensor: "torch.Tensor") -> "torch.Tensor":
     """The sum over processes, in place."""
-    if _joined():
+    if dist := _joined():
         dist.all_reduce(tensor)
     return tensor
 
 
-def copy_from_first(tensors: Iterator[torch.Tensor]) -> None:
-    for tensor in tensors if _joined() else ():
-        dist.broadcast(tensor, 0)
+def on_any(holds: bool, device: "torch.device") -> bool:
+    if not _joined():
+        return holds
+    import torch
+
+    return bool(summed(torch.tensor(int(holds), device=device)))
+
+
+def copy_from_first(tensors: Iterator["torch.Tensor"]) -> None:
+    if dist := _joined():
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from segkit.counting import class_areas
 from segkit.images import fit_inside
 from segkit.labels import IGNORE, LabelSpace
 
@@ -22,14 +23,6 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     # matplotlib's font has far more scripts than Pillow's own. Finding it does not import matplotlib.
     package = Path(getattr(find_spec("matplotlib"), "origin", "")).parent
     return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
-
-
-def class_areas(mask: np.ndarray) -> np.ndarray:
-    """The pixels of each of the 256 values. OpenCV counts in floats, which are exact only up to 2**24."""
-    flat, areas = mask.reshape(1, -1), np.zeros(256, np.int64)
-    for start in range(0, flat.size, 2**24):
-        areas += cv2.calcHist([flat[:, start : start + 2**24]], [0], None, [256], [0, 256]).ravel().astype(np.int64)
-    return areas
 
 
 def blend(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, out: np.ndarray | None = None) -> np.ndarray:

@@ -2,8 +2,12 @@ import os
 
 import pytest
 import torch
-from generated import TINY, write_camvid
 from hypothesis import settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported, which timm brings about
+
+from generated import TINY, write_camvid
 
 import segkit
 from segkit.cli import main
@@ -45,7 +49,7 @@ def camvid(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(camvid):
     """A config that trains in a moment, with further overrides."""
-    return lambda *overrides: segkit.load_config("camvid/ccnet_r18", [*TINY, f"data.root={camvid}", *overrides])
+    return lambda *overrides: segkit.load_config("camvid/ccnet_r18", [*TINY, "data.zoom=1", f"data.root={camvid}", *overrides])
 
 
 @pytest.fixture(scope="session")

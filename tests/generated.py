@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from segkit.card import Card
 from segkit.config import parse_config
 from segkit.labels import LabelSpace
 from segkit.models import Segmenter
-from segkit.models.card import Card
 from segkit.models.weights import save_weights
 
 HEADS = ["fcn", "ccnet", "danet", "nonlocal", "se", "cbam", "sca"]

@@ -160,6 +160,15 @@ def test_outputs_and_gradients_match_the_formula(name, size):
             torch.testing.assert_close(actual.double(), want, rtol=tolerance, atol=tolerance)
 
 
+def test_criss_cross_has_second_derivatives():
+    block, x = live("criss-cross"), (0.5 * torch.randn(1, C, 3, 4)).requires_grad_()
+
+    def second(y):
+        return torch.autograd.grad(torch.autograd.grad(y.square().sum(), x, create_graph=True)[0].square().sum(), x)
+
+    torch.testing.assert_close(second(block(x)), second(criss_cross(block, x[0])), atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_sca_follows_its_state(variant):
     block, x, h = SCA(C, variant, state_size=7).double(), torch.randn(2, C, 3, 5).double(), torch.randn(2, 7).double()
@@ -211,6 +220,13 @@ def test_the_gates_that_are_shown_are_the_ones_that_are_used(name):
     block, x = live(name), torch.randn(1, C, 4, 6)
     gates = block.attends(x, 0, 0)
     torch.testing.assert_close(block(x), x * gates["channel gate"][:, None, None] * gates.get("spatial gate", 1))
+
+
+@pytest.mark.parametrize("block", [CrissCross, PositionAttention])
+def test_a_hook_on_a_projection_is_called(block):
+    block, x = enliven(block(C)), torch.randn(1, C, 3, 4)
+    block.value.register_forward_hook(lambda layer, inputs, value: 0 * value)
+    assert torch.equal(block(x), x)
 
 
 @pytest.mark.parametrize("block", [CrissCross, NonLocal, PositionAttention, ChannelAttention])

@@ -6,6 +6,7 @@ from generated import blocks, smooth_image
 from hypothesis import given
 from hypothesis import strategies as st
 
+from segkit.data.cache import SampleCache
 from segkit.data.crop import crop_of_scaled_image, crop_of_scaled_mask
 from segkit.data.dataset import open_dataset
 from segkit.data.loading import Stream
@@ -34,12 +35,32 @@ def test_masks_stay_on_their_images_and_padding_is_ignored(tiny, extra):
         assert ((image[..., 0] > 127) == (cropped == 2))[cropped != 255].mean() > 0.97
 
 
+@pytest.mark.parametrize("spot", [(0, 0), (250, 310), (490, 790)])
+def test_aimed_crops_find_a_small_class_and_put_it_anywhere(tiny, spot):
+    mask = np.zeros((500, 800), np.uint8)
+    mask[spot[0] : spot[0] + 10, spot[1] : spot[1] + 10] = 1
+
+    def sightings(share):
+        augment = Augmentation(tiny("train.crop=64", "augment.max_class_share=1", f"augment.aimed_share={share}"))
+        crops = (augment(np.dstack([mask] * 3), mask, np.random.default_rng(seed))[1] for seed in range(60))
+        return [tuple(np.argwhere(crop == 1)[0]) for crop in crops if (crop == 1).any()]
+
+    assert len(sightings(0)) < 6 < 50 < len(sightings(1))
+    assert spot != (250, 310) or len(set(sightings(1))) > 40
+
+
+def test_an_aimed_crop_of_an_unlabelled_image(tiny):
+    mask = np.full((40, 40), 255, np.uint8)
+    _, crop = Augmentation(tiny("augment.aimed_share=1"))(np.dstack([mask] * 3), mask, np.random.default_rng(0))
+    assert (crop == 255).all()
+
+
 def test_a_crop_of_one_class_is_drawn_again(tiny):
     mask = np.zeros((32, 128), np.uint8)
     mask[:, 64:] = 1
 
     def mixed(share):
-        augment = Augmentation(tiny("augment.scale=1", "data.zoom=1", f"augment.max_class_share={share}"))
+        augment = Augmentation(tiny("augment.scale=1", "augment.aimed_share=0", f"augment.max_class_share={share}"))
         crops = [augment(np.dstack([mask] * 3), mask, np.random.default_rng(seed))[1] for seed in range(100)]
         return sum(0.25 < crop.mean() < 0.75 for crop in crops)
 
@@ -56,7 +77,9 @@ def test_the_coins_of_the_transforms_are_independent(tiny):
 
 def test_the_stream_depends_on_position_alone(tiny):
     dataset = open_dataset(tiny().data)
-    stream = Stream(dataset.samples("train"), dataset.labels, tiny())
+    stream = Stream(
+        SampleCache(dataset.samples("train"), dataset.survey("train").sizes, dataset.labels, 30_000), tiny()
+    )
 
     def images(steps, workers):
         return torch.cat([batch[0] for batch in stream.batches(steps, workers, torch.device("cpu"))])

@@ -2,7 +2,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from generated import save
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -79,14 +81,14 @@ def test_a_mistyped_recipe_gets_the_nearest(cli):
 
 
 def test_every_shipped_recipe_is_what_its_name_says_and_prints_as_itself(cli):
-    assert len(shipped_recipes()) == 2 + 7 * 5
+    assert len(shipped_recipes()) == 4 + 7 * 5
     for name in shipped_recipes():
         config = load_config(name)
         assert name in cli("recipes")
         assert flatten(parse_config(read_yaml(cli("recipes", name), name), name)) == flatten(config)
         if "/" in name:
             depth = config.model.encoder.removeprefix("resnet").split(".")[0].rstrip("c")
-            assert name == f"{config.data.format}/{config.model.head}_r{depth}"
+            assert name.removesuffix("_fast") == f"{config.data.format}/{config.model.head}_r{depth}"
 
 
 @given(st.lists(st.sampled_from(["no", "null", "~", "1e3", "1", "#f00", "a: b"]) | st.text(min_size=1), min_size=1))
@@ -100,9 +102,14 @@ def test_every_key_is_in_the_manual():
     assert [key for key in flatten(Config()) if f"`{key}`" not in manual] == []
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["recipes", "demo"]])
-def test_help_needs_no_torch(arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "segkit", *arguments]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+@pytest.mark.parametrize(
+    "line", ["--help", "train --help", "recipes demo", "check custom", "score camvid/fcn_r18 --predictions ."]
+)
+def test_what_runs_no_model_needs_no_torch(camvid, tmp_path, line):
+    for image in (camvid / "val").iterdir():
+        save(tmp_path / image.name, np.zeros((40, 56), np.uint8))
+    command = [sys.executable, "-X", "importtime", "-m", "segkit", *line.split()]
+    command += ["--data", camvid] if line.startswith(("check", "score")) else []
+    imports = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stderr
     assert "segkit.cli" in imports
     assert " torch" not in imports

@@ -13,7 +13,10 @@ from segkit.export import export_onnx
 
 @pytest.mark.parametrize(
     ("head", "options"),
-    [*((head, {}) for head in HEADS), ("nonlocal", {"nonlocal_mode": "concatenation", "nonlocal_subsample": True})],
+    [
+        *((head, {"detail": head == "se"}) for head in HEADS),
+        ("nonlocal", {"nonlocal_mode": "concatenation", "nonlocal_subsample": True}),
+    ],
     ids=str,
 )
 def test_the_file_gives_torchs_masks_at_other_sizes(cli, tmp_path, head, options):

@@ -7,6 +7,7 @@ import os
 import pytest
 import torch
 from generated import TINY, metrics
+from torch.overrides import TorchFunctionMode
 
 from segkit.models import Segmenter
 from segkit.ops.hardware import Hardware
@@ -55,6 +56,37 @@ def test_a_step_that_is_not_finite_changes_nothing(learner, where):
     torch.testing.assert_close(learnt(learner), before, atol=0, rtol=0)
     hook.remove()
     assert learner.step(3, *batch())["loss"] > 0
+
+
+def test_a_skipped_first_step_leaves_sgd_without_momentum(tiny):
+    config = tiny("train.steps=100", "train.optimizer=sgd")
+    learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))
+    learner.step(1, batch()[0], torch.full((2, 32, 32), 255, dtype=torch.uint8))
+    assert {state["momentum_buffer"].abs().sum().item() for state in learner.optimizer.state.values()} == {0}
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_step_reads_from_the_device_once(tiny, optimizer):
+    config = tiny("loss.dice=1", "loss.ohem=true", f"train.optimizer={optimizer}")
+    learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))
+    with Reads() as reads:
+        learner.step(1, *batch())
+    assert reads.seen == ["tolist"]
+
+
+class Reads(TorchFunctionMode):
+    """Notes each call that on a GPU would make the host wait."""
+
+    WAITING = ("item", "tolist", "numpy", "cpu", "nonzero", "unique", "__bool__", "__float__", "__int__", "__index__")
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function.__name__ in self.WAITING:
+            self.seen.append(function.__name__)
+        return function(*arguments, **(options or {}))
 
 
 def test_divergence_stops_the_run_with_its_cause(train, tmp_path):

@@ -9,17 +9,18 @@ from generated import HEADS, enliven, live_model, live_weights
 from safetensors.torch import load_file, save_file
 
 import segkit
+from segkit.card import read_card
 from segkit.errors import InputError
 from segkit.models import resnet
 from segkit.models.baselines import DECODERS
 from segkit.models.folding import for_inference
-from segkit.models.weights import load_weights, read_card, save_weights
+from segkit.models.weights import load_weights, save_weights
 
 VARIANTS = [
     *({"head": head} for head in HEADS),
-    {"head": "danet", "danet_branches": "position"},
+    {"head": "danet", "danet_branches": "position", "detail": True},
     {"head": "danet", "danet_branches": "channel", "multi_grid": [4]},
-    {"head": "ccnet", "category_consistent": True, "output_stride": 16},
+    {"head": "ccnet", "category_consistent": True, "output_stride": 16, "detail": True},
     {"head": "fcn", "encoder_gate": "cbam", "encoder_nonlocal": [2, 3], "nonlocal_mode": "concatenation"},
 ]
 every_head = pytest.mark.parametrize("options", VARIANTS, ids=lambda options: "-".join(map(str, options.values())))
@@ -136,6 +137,9 @@ def test_other_encoders_dilate_and_load(encoder, tmp_path):
     theirs = timm.create_model(encoder)
     save_file(theirs.state_dict(), tmp_path / "w.safetensors")
     model = segkit.build_model(encoder, num_classes=3, pretrained=tmp_path / "w.safetensors").eval()
+    assert (
+        segkit.build_model(encoder, num_classes=3, detail=True).outputs(torch.rand(2, 3, 64, 96))["main"].shape[3] == 24
+    )
     images = torch.rand(1, 3, 64, 96)
     assert model.outputs(images)["main"].shape == (1, 3, 8, 12)
     torch.testing.assert_close(for_inference(model)(images), model(images))

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -6,22 +9,42 @@ from hypothesis import strategies as st
 from test_attention import LargestTensor
 
 from segkit.errors import InputError
+from segkit.ops import winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
+from segkit.ops.dice import upsampled_dice
 from segkit.ops.hardware import Hardware
 from segkit.ops.upsampling import best_class
-from segkit.ops.winograd import winograd_conv
 
 
-@given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 70), st.integers(1, 4), st.booleans())
-def test_winograd_is_a_convolution(batch, height, width, dilation, channels_last):
+@given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 70), st.integers(1, 4), st.booleans(), st.integers(1, 600))
+def test_winograd_is_a_convolution_of_the_joined_maps(batch, height, width, dilation, channels_last, tiles):
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    shapes = (batch, 5, height, width), (7, 5, 3, 3)
-    x, weight = (torch.randn(shape).to(memory_format=layout).requires_grad_() for shape in shapes)
-    expected = F.conv2d(x.double(), weight.double(), padding=dilation, dilation=dilation)
-    actual, cotangent = winograd_conv(x, weight, dilation).mul_(1), torch.randn(expected.shape)
-    results = [[y, *torch.autograd.grad(y, (x, weight), cotangent.to(y.dtype))] for y in (actual, expected)]
+    shapes = (batch, 5, height, width), (batch, 2, height, width), (6, 7, 3, 3)
+    *parts, weight = (torch.randn(shape).to(memory_format=layout).requires_grad_() for shape in shapes)
+    bias = torch.randn(6, requires_grad=True)
+    expected = F.conv2d(
+        torch.cat(parts, 1).double(), weight.double(), bias.double(), padding=dilation, dilation=dilation
+    )
+    with patch.multiple(winograd, TILES_A_BAND=tiles, CHANNELS_A_PIECE=3):
+        actual, cotangent = winograd.winograd_conv(parts, weight, bias, dilation).mul_(1), torch.randn(expected.shape)
+        results = [
+            [y, *torch.autograd.grad(y, (*parts, weight, bias), cotangent.to(y.dtype))] for y in (actual, expected)
+        ]
     for own, wanted in zip(*results, strict=True):
         assert (own - wanted).norm() < 2e-5 * wanted.norm()
+
+
+def test_scratch_memory_carries_nothing_between_calls_threads_or_modes():
+    maps, weight = torch.randn(8, 1, 16, 37, 41), torch.randn(16, 16, 3, 3)
+
+    def convolve(x):
+        with torch.inference_mode():
+            winograd.winograd_conv([x * torch.nan], weight, None, 2)
+        return winograd.winograd_conv([x], weight, None, 2)
+
+    with ThreadPoolExecutor(4) as pool:
+        actual = torch.cat(list(pool.map(convolve, maps)))
+    torch.testing.assert_close(actual, F.conv2d(maps[:, 0], weight, padding=2, dilation=2), atol=2e-3, rtol=0)
 
 
 sides = st.tuples(st.integers(1, 20), st.integers(1, 300))
@@ -42,10 +65,24 @@ def test_banded_cross_entropy_is_torchs(rows, columns, classes, align_corners):
     torch.testing.assert_close(probability[target != 255], (-losses).exp()[target != 255])
 
 
-def test_cross_entropy_never_holds_full_size_logits():
+@given(sides, sides, st.integers(2, 40), st.booleans())
+def test_dice_in_patches_is_smps(rows, columns, classes, align_corners):
+    from segmentation_models_pytorch.losses import DiceLoss
+
+    logits = (3 * torch.randn(3, classes, rows[0], columns[0], dtype=torch.float64)).requires_grad_()
+    target = torch.randint(classes - 1, (3, rows[1], columns[1]), dtype=torch.uint8)  # the last class is absent
+    target[torch.rand(target.shape) < 0.2] = 255
+    full = F.interpolate(logits, target.shape[1:], mode="bilinear", align_corners=align_corners)
+    expected = DiceLoss("multiclass", ignore_index=255)(full, target.long())
+    actual = upsampled_dice(logits, target, align_corners)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(2 * loss, logits) for loss in (actual, expected)))
+
+
+def test_the_losses_never_hold_full_size_logits():
     logits, target = torch.randn(2, 150, 32, 32, requires_grad=True), torch.zeros(2, 256, 256, dtype=torch.uint8)
     with LargestTensor() as largest:
-        upsampled_cross_entropy(logits, target, torch.ones(target.shape)).backward()
+        (upsampled_cross_entropy(logits, target, torch.ones(target.shape)) + upsampled_dice(logits, target)).backward()
     assert logits.numel() <= largest.elements < 150 * target.numel() // 16
 
 

@@ -1,6 +1,9 @@
 """Against mmsegmentation itself, on checkpoints that it wrote. `make parity` installs it and runs these."""
 
 import hashlib
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import peer
@@ -121,3 +124,10 @@ def test_a_checkpoint_of_version_0_from_the_zoo(cli, server, tmp_path, monkeypat
     assert_same_mask(
         np.array(Image.open(tmp_path / "out/masks/a.png")), through_pipeline(theirs, plain_pipeline(), image)
     )
+
+
+def test_the_benchmark_runs_and_finds_that_training_steps_agree():
+    script = Path(peer.__file__).with_name("versus.py")
+    command = [sys.executable, script, "--quick", "--precision=fp32", "step", "loss", "samples", "confusion"]
+    table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert table.count("x |") >= 5

@@ -63,6 +63,20 @@ def test_checkpointing_activations_changes_nothing(tiny, tmp_path):
     assert [name for name in plain if "num_batches" not in name and not torch.equal(plain[name], light[name])] == []
 
 
+def test_a_compiled_model_trains_to_the_same_weights(tiny, tmp_path, monkeypatch):
+    graphs, compile = [], torch.compile
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda function: compile(function, backend=backend))
+    keys = ("train.optimizer=sgd", "train.steps=2", "train.coarse_share=0.5")
+    plain, compiled = (trained(tiny(*keys, f"train.compile={on}"), tmp_path / on) for on in ("false", "true"))
+    torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-3)
+    assert len(graphs) == 2  # the whole model, at each stride
+
+
 def test_frozen_statistics_and_a_multiplier_of_zero_stay_put(tiny, tmp_path):
     config = tiny(
         "train.freeze_bn=true",
@@ -72,7 +86,7 @@ def test_frozen_statistics_and_a_multiplier_of_zero_stay_put(tiny, tmp_path):
         "train.start_at_prior=false",
     )
     torch.manual_seed(config.seed)
-    start = segkit.build_model("test_resnet", num_classes=11, width=16).state_dict()
+    start = segkit.build_model("test_resnet", num_classes=11, width=16, detail=True).state_dict()
     moved = [name for name, tensor in trained(config, tmp_path / "run").items() if not torch.equal(tensor, start[name])]
     assert "encoder.conv1.0.weight" in moved
     assert [name for name in moved if not name.startswith("encoder") or "running" in name] == []
@@ -80,7 +94,10 @@ def test_frozen_statistics_and_a_multiplier_of_zero_stay_put(tiny, tmp_path):
 
 def test_the_saved_weights_are_the_average(tiny, tmp_path):
     torch.manual_seed(0)
-    start, name = segkit.build_model("test_resnet", num_classes=11, width=16).state_dict(), "head.classifier.weight"
+    start, name = (
+        segkit.build_model("test_resnet", num_classes=11, width=16, detail=True).state_dict(),
+        "head.classifier.weight",
+    )
     plain, averaged = (trained(tiny("train.steps=1", f"train.ema={ema}"), tmp_path / ema) for ema in ("0", "0.05"))
     assert not torch.equal(plain[name], averaged[name])
     torch.testing.assert_close(averaged[name], 0.05 * start[name] + 0.95 * plain[name], atol=1e-7, rtol=0)

@@ -1,13 +1,17 @@
 # A short schedule for a CPU.
 data:
   format: camvid
+  zoom: 1.15
 model:
   encoder: resnet18.tv_in1k
   pretrained: true
+  detail: true
+  dropout: 0
 augment:
-  scale: [0.75, 1.5]
+  scale: [0.67, 1.33]
+  aimed_share: 0.6
 train:
-  steps: 1500
+  steps: 2050
   batch_size: 4
   crop: 256
   optimizer: adamw
@@ -15,12 +19,11 @@ train:
   head_lr_multiplier: 7.5
   warmup: 0.03
   weight_decay: 0.01
-  coarse_share: 0.55
+  coarse_share: 0.7
   ema: 0.99
-  validate_every: 500
+  validate_every: 1100
   checkpoint_every: 200
 loss:
-  class_balance: 0.2
   dice: 1
 test:
-  tile: [360, 480]
+  tile: [414, 552]

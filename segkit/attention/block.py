@@ -20,4 +20,11 @@ def as_positions(x: Tensor) -> Tensor:
 
 def as_map(positions: Tensor, like: Tensor) -> Tensor:
     """[B,N,C] to [B,C,H,W]."""
-    return positions.reshape(like.shape[0], like.shape[2], like.shape[3], positions.shape[2]).permute(0, 3, 1, 2)
+    return positions.reshape(like.shape[0], like.shape[2], like.shape[3], positions.shape[-1]).permute(0, 3, 1, 2)
+
+
+def plus(new: Tensor, x: Tensor) -> Tensor:
+    """x [B,C,H,W] plus a result that is [B,H,W,C] or [B,N,C]. On a CPU, where no op keeps its result, in its place."""
+    if new.is_cpu and new.dtype == x.dtype:
+        return as_map(new.add_(x.permute(0, 2, 3, 1).reshape(new.shape)), x)
+    return x + as_map(new, x)

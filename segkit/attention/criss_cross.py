@@ -1,8 +1,9 @@
 import torch
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, projection
+from segkit.attention.block import AttentionBlock, plus, projection
 from segkit.ops.criss_cross import criss_cross_attention, criss_cross_weights
+from segkit.ops.projection import project
 
 
 class CrissCross(AttentionBlock):
@@ -28,14 +29,14 @@ class CrissCross(AttentionBlock):
         return x
 
     def _one_pass(self, x: Tensor) -> Tensor:
-        query, key, value = (project(x).permute(0, 2, 3, 1) for project in (self.query, self.key, self.value))
-        return x + self.gamma * criss_cross_attention(query, key, value).permute(0, 3, 1, 2)
+        query, key, value = project(x, self.query, self.key, self.value, gain=self.gamma)
+        return plus(criss_cross_attention(query, key, value), x)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         """After n passes: the last pass's weights, followed back through the earlier ones to the block's input."""
         passes, maps = [], {}
         for count in range(1, self.recurrence + 1):
-            passes.append(criss_cross_weights(self.query(x).permute(0, 2, 3, 1), self.key(x).permute(0, 2, 3, 1)))
+            passes.append(criss_cross_weights(*project(x, self.query, self.key)))
             reach = passes[0][0].new_zeros(x.shape[2:])
             reach[row, column] = 1
             for in_row, in_column in reversed(passes):

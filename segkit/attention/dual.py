@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, as_map, as_positions, projection
+from segkit.attention.block import AttentionBlock, as_map, as_positions, plus, projection
 from segkit.ops.global_attention import softmax_attention
 from segkit.ops.hardware import at_least_float32, without_autocast
+from segkit.ops.projection import project
 
 
 class PositionAttention(AttentionBlock):
@@ -22,8 +23,8 @@ class PositionAttention(AttentionBlock):
         self.gamma = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = (as_positions(project(x)) for project in (self.query, self.key, self.value))
-        return x + self.gamma * as_map(softmax_attention(query, key, value), x)
+        query, key, value = project(x, self.query, self.key, self.value, gain=self.gamma)
+        return plus(softmax_attention(query.flatten(1, 2), key.flatten(1, 2), value.flatten(1, 2)), x)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         energy = as_positions(self.key(x))[0] @ self.query(x)[0, :, row, column]

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from segkit.attention.block import AttentionBlock, as_map, as_positions, projection
 from segkit.ops.global_attention import linear_attention, rectified_sum_attention, softmax_attention
+from segkit.ops.projection import project
 
 MODES = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
 
@@ -46,7 +47,8 @@ class NonLocal(AttentionBlock):
         self.out = nn.Sequential(nn.Conv2d(width, channels, 1, bias=False), norm)
 
     def forward(self, x: Tensor) -> Tensor:
-        theta, phi, g = (as_positions(t) for t in (self.theta(x), self._pool(self.phi(x)), self._pool(self.g(x))))
+        theta, phi, g = (t.permute(0, 3, 1, 2) for t in project(x, self.theta, self.phi, self.g))
+        theta, phi, g = map(as_positions, (theta, self._pool(phi), self._pool(g)))
         if self.mode == "dot_product":
             y = linear_attention(theta, phi, g)
         elif self.mode == "concatenation":

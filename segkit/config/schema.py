@@ -46,6 +46,7 @@ class DataConfig(Section):
     train_split: str = "train"
     val_split: str = "val"
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    cache_gb: Weight | None = None
     zoom: Scale = 1.0
     mask_frame: Literal["upright", "stored"] = "upright"
     # The rest describe a custom folder. None means "find it out".
@@ -80,6 +81,7 @@ class ModelConfig(Section):
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
     dropout: Share = 0.1
     aux: bool = True
+    detail: bool = False
     align_corners: bool = False
     recurrence: Annotated[int, Field(ge=1, le=16)] = 2
     category_consistent: bool = False
@@ -98,6 +100,7 @@ class AugmentConfig(Section):
     scale: Annotated[tuple[Scale, Scale], BeforeValidator(_as_pair)] = (0.5, 2.0)
     fit: Size | None = None
     max_class_share: Annotated[float, Field(gt=0, le=1)] = 0.75
+    aimed_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     flip: bool = True
     photometric: bool = True
     extra: dict[str, dict[str, Any] | None] = {}
@@ -121,6 +124,7 @@ class TrainConfig(Section):
     freeze_bn: bool = False
     accumulate: Count = 1
     checkpoint_activations: bool = False
+    compile: bool = False
     validate_every: Count = 4000
     checkpoint_every: Count = 1000
     tensorboard: bool = False
@@ -178,6 +182,6 @@ class Config(Section):
 
 
 AUTO_KEYS = (
-    *("model.encoder", "model.head", "data.zoom", "loss.class_balance", "test.tile"),
+    *("model.encoder", "model.head", "model.detail", "data.zoom", "loss.class_balance", "test.tile"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

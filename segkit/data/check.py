@@ -10,7 +10,7 @@ import numpy as np
 from segkit.config import DataConfig
 from segkit.console import format_table
 from segkit.data.dataset import Dataset
-from segkit.data.survey import Problem, Survey, survey
+from segkit.data.survey import Problem, Survey
 from segkit.errors import InputError
 from segkit.labels import IGNORE, UNKNOWN, LabelSpace
 
@@ -63,7 +63,7 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], config: DataConfig) -
     samples = {split: dataset.samples(split) for split in splits}
     if train != val and val in samples and samples[val] == samples.get(train):  # one image in both roles counts once
         del samples[val]
-    surveys = {split: survey(samples[split], f"Checking {split}") for split in samples}
+    surveys = {split: dataset.survey(split) for split in samples}
     problems = []
     for split, found in surveys.items():
         faults = [*found.problems, *_stray_values(found, dataset.labels)]

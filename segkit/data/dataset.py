@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from segkit.config import DataConfig
@@ -24,6 +25,8 @@ class Dataset:
     labels: LabelSpace
     samples: Callable[[str], list[Sample]]
     """The samples of a split; a missing split is an error."""
+    survey: Callable[[str], Survey]
+    """What a split's files hold. They are read once, however often this is asked."""
     splits: Callable[[], list[str]]
     """Those with labels: training, validation, then the rest."""
     notes: list[str] = field(default_factory=list)
@@ -52,6 +55,7 @@ def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: 
         naming = with_ignored(naming_of(labels), config, strict=True)
         labels = replace(labels, table=table_of(naming, labels.names))
 
+    @cache
     def samples(split: str) -> list[Sample]:
         if found := read(root, split):
             return _in_frame(found, config)
@@ -66,7 +70,7 @@ def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: 
         names = [config.train_split, config.val_split, *["test"] * (config.format == "camvid")]  # the rest hide theirs
         return [name for name in names if any(sample.mask for sample in read(root, name))] or names
 
-    return Dataset(labels, samples, labelled_splits)
+    return Dataset(labels, samples, _surveyor(samples), labelled_splits)
 
 
 def _open_custom(config: DataConfig, root: Path, known: LabelSpace | None, held_out: tuple[str, ...]) -> Dataset:
@@ -74,21 +78,26 @@ def _open_custom(config: DataConfig, root: Path, known: LabelSpace | None, held_
     splits = {name: _in_frame(samples, config) for name, samples in found.splits.items()}
     held_out, notes = settle_splits(splits, config, held_out if known else None)
     labelled = [name for name, samples in splits.items() if samples[0].mask]
-    values = Survey()
-    for name in labelled:
-        values.add(survey(splits[name], f"Checking {name}"))
-    labels, remarks = infer_labels(found, values, config, known)
 
     def samples(split: str) -> list[Sample]:
         if (name := split_name(split)) not in splits:
             raise InputError(f"{root} has no '{split}' split. {suggest(split, splits)}")
         return splits[name]
 
+    values, surveyed = Survey(), _surveyor(samples)
+    for name in labelled:
+        values.add(surveyed(name))
+    labels, remarks = infer_labels(found, values, config, known)
+
     sizes = ", ".join(f"{name} {len(samples):,}" for name, samples in splits.items())
     notes = [f"{root}: {found.description}. Images: {sizes}.", *found.notes, *notes, *remarks]
     first = [config.train_split, config.val_split]
     others = [name for name in labelled if name not in map(split_name, first)]
-    return Dataset(labels, samples, lambda: first + others, notes, held_out)
+    return Dataset(labels, samples, surveyed, lambda: first + others, notes, held_out)
+
+
+def _surveyor(samples: Callable[[str], list[Sample]]) -> Callable[[str], Survey]:
+    return cache(lambda split: survey(samples(split), f"Checking {split}"))
 
 
 def _in_frame(samples: list[Sample], config: DataConfig) -> list[Sample]:

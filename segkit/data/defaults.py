@@ -17,9 +17,9 @@ ENCODER = ("resnet18.tv_in1k", "resnet50.tv_in1k")
 BATCH = (4, 8)
 CROP = (256, 512)
 LONGEST_SIDE = (1280, 2048)
-VISITS = (16, 100)
+VISITS = (24, 100)
 """How often each image is drawn, as far as STEPS allows."""
-STEPS = ((300, 1500), (1000, 20_000))
+STEPS = ((300, 2200), (1000, 20_000))
 
 COMFORTABLE_SIDE = 480
 """Smaller images are enlarged toward this, at most twice: thin things vanish at stride 8."""
@@ -40,6 +40,7 @@ def pick_defaults(config: Config, findings: Findings, hardware: Hardware) -> Con
 
     pick("model.encoder", ENCODER[on_gpu])
     pick("model.head", "ccnet")
+    pick("model.detail", True)
     enlarged = round(4 * min(max(COMFORTABLE_SIDE / max(typical), 1), 2)) / 4
     zoom = pick("data.zoom", min(enlarged, max(round(LONGEST_SIDE[on_gpu] / max(typical), 2), 0.25)))
     seen = fit_inside(typical, config.test.fit, zoom)
@@ -51,7 +52,7 @@ def pick_defaults(config: Config, findings: Findings, hardware: Hardware) -> Con
     pick("train.validate_every", max(-(-steps // 3), 50))
     pick("train.checkpoint_every", 200 if steps < 5000 else 1000)
     present = pixels[pixels > 0]
-    pick("loss.class_balance", 0.2 if present.max() > 3 * present.min() else 0.0)
+    pick("loss.class_balance", 0.1 if present.max() > 3 * present.min() else 0.0)
 
     choices = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in picked.items())
     say(f"Picked for {len(training.sizes):,} images of about {typical[1]}x{typical[0]} on {hardware}: {choices}")

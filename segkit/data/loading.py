@@ -1,7 +1,7 @@
 """The endless training stream. Position p in it is a function of the seed and p, so a run can start anywhere."""
 
 import signal
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +13,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from segkit import distributed
 from segkit.config import Config
-from segkit.data.sample import Sample
+from segkit.data.cache import SampleCache
 from segkit.data.transforms import Augmentation
 from segkit.errors import InputError
-from segkit.labels import LabelSpace
 from segkit.threads import cores
 
 Batch = tuple[Tensor, Tensor]
@@ -31,8 +30,8 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 class Stream(Dataset[Batch | InputError]):
     """Item s is this process's share of the batch of step s, counting from 1."""
 
-    def __init__(self, samples: Sequence[Sample], labels: LabelSpace, config: Config) -> None:
-        self.samples, self.labels, self.seed = samples, labels, config.seed
+    def __init__(self, samples: SampleCache, config: Config) -> None:
+        self.samples, self.seed = samples, config.seed
         self.augmentation = Augmentation(config)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
@@ -40,10 +39,8 @@ class Stream(Dataset[Batch | InputError]):
 
     def crop_at(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         epoch, index = divmod(position, len(self.samples))
-        sample = self.samples[_epoch_order(self.seed, epoch, len(self.samples))[index]]
-        image, raw = sample.read()
-        rng = np.random.default_rng([self.seed, 1, position])
-        return self.augmentation(image, self.labels.encode(raw, sample.mask), rng)
+        image, mask = self.samples[_epoch_order(self.seed, epoch, len(self.samples))[index]]
+        return self.augmentation(image, mask, np.random.default_rng([self.seed, 1, position]))
 
     def __getitem__(self, step: int) -> Batch | InputError:
         try:

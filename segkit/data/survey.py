@@ -18,7 +18,7 @@ from segkit.images import read_image
 from segkit.labels import runs_of
 from segkit.threads import map_ahead
 
-VERSION = 1
+VERSION = 2
 FILES_NAMED = 5
 MAX_VALUES = 32_768
 """More raw values than this are noise, whatever they mean, and no more are recorded."""
@@ -50,13 +50,13 @@ class Usage(BaseModel):
 class Survey(BaseModel):
     problems: list[Problem] = []
     values: dict[int, Usage] = {}
-    sizes: list[tuple[int, int]] = []
+    sizes: dict[str, tuple[int, int]] = {}
     contents: dict[str, str] = {}
-    """For each image's path, a hash of its pixels."""
+    """A hash of the pixels. Both are by the image's path."""
 
     def add(self, other: "Survey") -> "Survey":
         self.problems += other.problems
-        self.sizes += other.sizes
+        self.sizes |= other.sizes
         self.contents |= other.contents
         for value, usage in other.values.items():
             if value in self.values:
@@ -66,7 +66,7 @@ class Survey(BaseModel):
         return self
 
     def typical_size(self) -> tuple[int, int]:
-        return sorted(self.sizes, key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
+        return sorted(self.sizes.values(), key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
 
 
 def survey(samples: Sequence[Sample], title: str = "Checking") -> Survey:
@@ -115,7 +115,7 @@ def _inspect(sample: Sample) -> Survey:
     image = None
     try:
         image = read_image(sample.image)
-        found.sizes.append(image.shape[:2])
+        found.sizes[str(sample.image)] = image.shape[:2]
         found.contents[str(sample.image)] = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
     except InputError as error:
         note("unreadable file", sample.image, error)

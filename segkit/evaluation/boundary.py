@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from segkit.drawing import class_areas
+from segkit.counting import class_areas
 from segkit.labels import IGNORE
 
 WIDTH = 0.02

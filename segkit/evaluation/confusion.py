@@ -1,9 +1,8 @@
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-_EXACT = 2**24  # OpenCV counts in floats
+from segkit.counting import joint_counts
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -24,11 +23,7 @@ class ConfusionMatrix:
     @classmethod
     def of(cls, truth: np.ndarray, predicted: np.ndarray, classes: int) -> "ConfusionMatrix":
         """From two uint8 masks. Pixels where either is no class, such as IGNORE, are left out."""
-        counts = np.zeros((classes, classes), np.int64)
-        for start in range(0, truth.size, _EXACT):
-            pair = [mask.reshape(1, -1)[:, start : start + _EXACT] for mask in (truth, predicted)]
-            counts += cv2.calcHist(pair, [0, 1], None, [classes] * 2, [0, classes] * 2).astype(np.int64)
-        return cls(counts)
+        return cls(joint_counts([truth, predicted], classes))
 
     def __add__(self, other: "ConfusionMatrix") -> "ConfusionMatrix":
         return ConfusionMatrix(self.counts + other.counts)

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from segkit import distributed
+from segkit.card import Card, read_card
 from segkit.config import Config, differences, load_config, override
 from segkit.config.recipes import Overrides
 from segkit.config.schema import FOLDER_KEYS
@@ -19,19 +21,18 @@ from segkit.evaluation.saved_masks import Submission, find_predictions, read_pre
 from segkit.evaluation.scores import Scores, scored_classes, summarise
 from segkit.evaluation.tally import Tally
 from segkit.images import read_image
-from segkit.inference import Predictor, load
 from segkit.labels import IGNORE, LabelSpace
-from segkit.models.card import Card
-from segkit.models.locate import ModelName
-from segkit.models.weights import read_card
 from segkit.runs import Run
 from segkit.threads import map_ahead
+
+if TYPE_CHECKING:
+    from segkit.inference import Predictor
 
 Folder = str | os.PathLike[str]
 
 
 def evaluate(
-    model: ModelName,
+    model: Folder,
     overrides: Overrides = (),
     *,
     data: Folder | None = None,
@@ -42,6 +43,8 @@ def evaluate(
     **protocol: object,
 ) -> Scores:
     """Score a model on a split, by default its run's validation split. `protocol` is as for `segkit.load`."""
+    from segkit.inference import Predictor, load  # `score` needs no torch
+
     predictor = load(model, device=device, precision=precision, **protocol)
     config = config_for_data(model, predictor.card.config, overrides, data)
     predictor = Predictor(predictor.network, replace(predictor.card, config=config), predictor.hardware)
@@ -76,7 +79,7 @@ def score(
 
 
 def tally_predictions(
-    predictor: Predictor,
+    predictor: "Predictor",
     samples: Sequence[Sample],
     labels: LabelSpace,
     *,
@@ -135,7 +138,7 @@ def _on_data(stored: Config, overrides: Overrides, data: Folder | None, trained:
     return override(override(stored, overrides), root)
 
 
-def config_for_data(model: ModelName, stored: Config, overrides: Overrides, data: Folder | None) -> Config:
+def config_for_data(model: Folder, stored: Config, overrides: Overrides, data: Folder | None) -> Config:
     """A trained model's config, pointed at data. Weights hold no paths; those in a run's folder take the run's."""
     path = Path(model).expanduser()
     run = Run(path if path.is_dir() else path.parent)

@@ -14,6 +14,7 @@ import onnx
 import torch
 from onnxruntime import quantization
 
+from segkit.card import Card
 from segkit.console import say
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
@@ -23,7 +24,6 @@ from segkit.export.graph import quietly
 from segkit.images import read_image
 from segkit.inference import Predictor, load
 from segkit.inference.networks import as_input
-from segkit.models.card import Card
 from segkit.models.locate import ModelName
 
 CALIBRATION_IMAGES = 32

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from segkit.drawing import class_areas
+from segkit.counting import class_areas
 from segkit.errors import InputError
 from segkit.files import write_atomically
 from segkit.images import read_mask

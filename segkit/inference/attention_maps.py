@@ -83,10 +83,10 @@ def attention_at(predictor: Any, image: np.ndarray, x: int, y: int) -> Attention
     model, maps = predictor.network.model, {}
     if not model.is_baseline:
         pixels = torch.from_numpy(cv2.resize(image, seen[::-1])[None])
-        features = model.features(as_input(pixels, predictor.hardware.device))[-1]
-        maps = model.head.attends(
-            features, y * features.shape[2] // len(image), x * features.shape[3] // image.shape[1]
-        )
+        with predictor.hardware.autocast():
+            features = model.features(as_input(pixels, predictor.hardware.device))[-1]
+            row, column = y * features.shape[2] // len(image), x * features.shape[3] // image.shape[1]
+            maps = model.head.attends(features, row, column)
     if not maps:
         raise InputError(f"The {model.config.head} head has no attention to show. Give a model with another head.")
-    return Attention({name: weights.cpu().numpy() for name, weights in maps.items()}, image, (x, y))
+    return Attention({name: weights.float().cpu().numpy() for name, weights in maps.items()}, image, (x, y))

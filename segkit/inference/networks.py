@@ -6,7 +6,9 @@ from torch import Tensor
 
 from segkit.models import Segmenter
 from segkit.models.folding import for_inference
-from segkit.ops.hardware import Hardware
+from segkit.models.resnet import fuse_bottlenecks
+from segkit.ops.convolution import PLAIN_CONVOLUTIONS
+from segkit.ops.hardware import PRECISIONS, Hardware
 
 
 def as_input(images: Tensor, device: torch.device) -> Tensor:
@@ -17,6 +19,11 @@ def as_input(images: Tensor, device: torch.device) -> Tensor:
 class TorchNetwork:
     def __init__(self, model: Segmenter, hardware: Hardware) -> None:
         self.model, self.hardware = for_inference(model).to(hardware.device).to_channels_last(), hardware
+        fuse_bottlenecks(self.model.encoder)
+        classifiers = self.model.classifiers().values()
+        for layer in self.model.modules():  # or autocast would convert these weights for every image
+            if type(layer) in PLAIN_CONVOLUTIONS and layer not in classifiers:
+                layer.to(PRECISIONS[hardware.precision])
 
     def __call__(self, images: np.ndarray) -> Tensor:
         with self.hardware.autocast():

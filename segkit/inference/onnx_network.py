@@ -8,9 +8,9 @@ import onnxruntime
 import torch
 from torch import Tensor
 
+from segkit.card import Card
 from segkit.errors import InputError
 from segkit.inference.networks import as_input
-from segkit.models.card import Card
 from segkit.threads import cores
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from segkit.card import Card
 from segkit.config import override
 from segkit.errors import InputError
 from segkit.images import MAX_PIXELS, ImageLike, fit_inside, read_image
 from segkit.inference.attention_maps import Attention, attention_at
 from segkit.inference.networks import TorchNetwork
 from segkit.inference.view import View, Windows
-from segkit.models.card import Card
 from segkit.models.locate import ModelName, locate_model
 from segkit.models.weights import load_weights
 from segkit.ops.hardware import Hardware

@@ -29,12 +29,16 @@ def normalisation(encoder: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def build_encoder(config: ModelConfig) -> Any:
-    """A module from normalised images to the features of its last two stages, with random weights."""
+    """A module from normalised images to the features of its last two stages, with random weights.
+
+    With `model.detail`, the features of the fourth from last, at stride 4, come first.
+    """
+    stages = (-4, -2, -1) if config.detail else (-2, -1)
     try:
         encoder: Any = timm.create_model(
-            config.encoder, features_only=True, output_stride=config.output_stride, out_indices=(-2, -1)
+            config.encoder, features_only=True, output_stride=config.output_stride, out_indices=stages
         )
-    except (TypeError, AssertionError, RuntimeError, ValueError):  # how timm's architectures say that they cannot
+    except (TypeError, AssertionError, RuntimeError, ValueError, IndexError):  # how timm says that it cannot
         encoder = None
     if encoder is None or encoder.feature_info.reduction()[-1] != config.output_stride:
         raise InputError(

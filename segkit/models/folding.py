@@ -10,7 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from segkit.models.resnet import RESIDUAL_BLOCKS
 from segkit.models.segmenter import Segmenter
-from segkit.ops.convolution import Conv3x3
+from segkit.ops.convolution import PLAIN_CONVOLUTIONS
 
 # Modules that are known to feed a convolution's result to the next child, and to nothing else.
 _CHAINS = (nn.Sequential, FeatureListNet, *RESIDUAL_BLOCKS)
@@ -26,9 +26,6 @@ def for_inference(model: Segmenter) -> Segmenter:
             convolution.weight, convolution.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
         setattr(parent, name, nn.Identity())
-    for module in model.modules():
-        if isinstance(module, Conv3x3):
-            module.constant = True
     return model
 
 
@@ -38,6 +35,5 @@ def _foldable(model: nn.Module) -> Iterator[tuple[nn.Module, nn.Conv2d, str]]:
             for (_, before), (name, after) in pairwise(parent.named_children()):
                 while type(before) is nn.Sequential and len(before):  # a deep stem ends in a bare convolution
                     before = before[-1]
-                # Exact types: timm's subclasses standardise their weights, or add an activation.
-                if type(before) in (nn.Conv2d, Conv3x3) and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
+                if type(before) in PLAIN_CONVOLUTIONS and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
                     yield parent, before, name  # type: ignore[misc]

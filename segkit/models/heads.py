@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation as CBR
 
@@ -18,6 +19,7 @@ from segkit.attention import (
     StackedSCA,
 )
 from segkit.config import ModelConfig
+from segkit.ops.convolution import use_fast_convolutions
 from segkit.ops.hardware import without_autocast
 
 EMBEDDING_CHANNELS = 16
@@ -58,21 +60,39 @@ class Classifier(nn.Conv2d):
             return super().forward(self.dropout(x).to(self.weight.dtype))
 
 
+class Detail(nn.Module):
+    """The head's result, upsampled and joined with the encoder's features at stride 4, where edges are still sharp."""
+
+    def __init__(self, fine_channels: int, channels: int) -> None:
+        super().__init__()
+        self.width = max(channels // 2, 1)
+        self.fine = CBR(fine_channels, self.width, 1, activation_layer=None)
+        self.coarse = CBR(channels, self.width, 1, activation_layer=None)
+        self.join = CBR(self.width, self.width)
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        upsampled = F.interpolate(self.coarse(coarse), fine.shape[2:], mode="bilinear")
+        return self.join((self.fine(fine) + upsampled).relu_())
+
+
 class FCNHead(nn.Module):
     """Two convolutions with a block between them, then a third over their input and result."""
 
-    def __init__(self, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+    def __init__(self, fine_channels: int, channels: int, width: int, classes: int, config: ModelConfig) -> None:
         super().__init__()
         self.before = CBR(channels, width)
         self.block = BLOCKS[config.head](width, config)
         self.after = CBR(width, width)
         self.fuse = CBR(channels + width, width)
-        self.classifier = Classifier(width, classes, config.dropout)
+        use_fast_convolutions(self.fuse)  # which then takes a list for a concatenation
+        self.detail = Detail(fine_channels, width) if config.detail else None
+        self.classifier = Classifier(self.detail.width if self.detail else width, classes, config.dropout)
         self.embedding = nn.Conv2d(width, EMBEDDING_CHANNELS, 1) if config.category_consistent else None
 
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
         attended = self.block(self.before(features[-1]))
-        outputs = {"main": self.classifier(self.fuse(torch.cat([features[-1], self.after(attended)], 1)))}
+        fused = self.fuse([features[-1], self.after(attended)])
+        outputs = {"main": self.classifier(self.detail(features[0], fused) if self.detail else fused)}
         if self.training and self.embedding:
             outputs["embedding"] = self.embedding(attended)
         return outputs
@@ -84,7 +104,7 @@ class FCNHead(nn.Module):
 class DualHead(nn.Module):
     """DANet: a position branch and a channel branch, summed. In training, each of two is also classified alone."""
 
-    def __init__(self, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+    def __init__(self, fine_channels: int, channels: int, width: int, classes: int, config: ModelConfig) -> None:
         super().__init__()
         blocks = {
             "position": PositionAttention(width, config.position_reduction),
@@ -94,7 +114,8 @@ class DualHead(nn.Module):
         self.branches: Any = nn.ModuleDict(
             {name: nn.Sequential(CBR(channels, width), blocks[name], CBR(width, width)) for name in names}
         )
-        self.classifier = Classifier(width, classes, config.dropout)
+        self.detail = Detail(fine_channels, width) if config.detail else None
+        self.classifier = Classifier(self.detail.width if self.detail else width, classes, config.dropout)
         self.branch_classifiers = nn.ModuleDict(
             {name: Classifier(width, classes, config.dropout) for name in names if len(names) > 1}
         )
@@ -102,7 +123,8 @@ class DualHead(nn.Module):
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
         results = {name: branch(features[-1]) for name, branch in self.branches.items()}
         first, *others = results.values()
-        outputs = {"main": self.classifier(sum(others, first))}
+        fused = sum(others, first)
+        outputs = {"main": self.classifier(self.detail(features[0], fused) if self.detail else fused)}
         if self.training:
             outputs |= {name: classifier(results[name]) for name, classifier in self.branch_classifiers.items()}
         return outputs
@@ -114,9 +136,9 @@ class DualHead(nn.Module):
         return maps
 
 
-def build_head(channels: int, classes: int, config: ModelConfig) -> nn.Module:
+def build_head(channels: list[int], classes: int, config: ModelConfig) -> nn.Module:
     head = DualHead if config.head == "danet" else FCNHead
-    return head(channels, config.width or max(channels // 4, 1), classes, config)
+    return head(channels[0], channels[-1], config.width or max(channels[-1] // 4, 1), classes, config)
 
 
 def build_auxiliary_head(channels: int, classes: int, config: ModelConfig) -> nn.Module:

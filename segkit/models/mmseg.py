@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from segkit.card import Card
 from segkit.config import parse_config
 from segkit.errors import InputError
 from segkit.labels import LabelSpace
-from segkit.models.card import Card
 from segkit.models.encoders import IMAGENET_MEAN, IMAGENET_STD
 from segkit.models.inert_pickle import load_inert
 from segkit.models.mmseg_config import parse_literals, translate

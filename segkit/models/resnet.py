@@ -1,7 +1,8 @@
-"""Changes to a timm ResNet in place: attention inside it, multi-grid, activation checkpointing, a coarser stride."""
+"""Changes to a timm ResNet in place: attention inside it, multi-grid, fusion, checkpointing, a coarser stride."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -13,14 +14,20 @@ from segkit.attention import CBAM, SqueezeExcite
 from segkit.config import ModelConfig
 from segkit.errors import InputError
 from segkit.models.heads import build_non_local
+from segkit.ops.bottleneck import close_bottleneck, open_bottleneck
 
 RESIDUAL_BLOCKS = (BasicBlock, Bottleneck)
 GATES: dict[str, type[SqueezeExcite | CBAM]] = {"se": SqueezeExcite, "cbam": CBAM}
 
 
+def _stages(encoder: nn.Module) -> list[nn.Sequential]:
+    chains = (module for module in encoder.modules() if isinstance(module, nn.Sequential) and len(module))
+    return [chain for chain in chains if isinstance(chain[0], RESIDUAL_BLOCKS)]
+
+
 def stages(encoder: nn.Module, key: str) -> list[Any]:
     """The ResNet's stages. `key` is the setting that needs them."""
-    found = [m for m in encoder.modules() if isinstance(m, nn.Sequential) and len(m) and type(m[0]) in RESIDUAL_BLOCKS]
+    found = _stages(encoder)
     if not found:
         raise InputError(f"{key} needs a ResNet. Unset it, or set model.encoder to one, such as resnet50.")
     return found
@@ -69,6 +76,33 @@ def apply_multi_grid(encoder: nn.Module, dilations: tuple[int, ...]) -> None:
     for block, dilation in zip(blocks[-len(dilations) :], dilations, strict=True):
         for convolution in _spatial_convolutions(block):
             _dilate(convolution, dilation)
+
+
+class _FusedBottleneck(Bottleneck):
+    private = False
+
+    def forward(self: Any, x: Tensor) -> Tensor:
+        y, x = open_bottleneck(x, self.conv1)
+        y = self.act2(self.bn2(self.conv2(self.act1(self.bn1(y)))))
+        shortcut = x if self.downsample is None else self.downsample(x)
+        return close_bottleneck(y, self.conv3, self.bn3, shortcut, self.private)
+
+
+def _is_plain_bottleneck(block: Any) -> bool:
+    if not isinstance(block, Bottleneck) or type(block.act3) is not nn.ReLU:
+        return False
+    extras = (block.se, block.aa, block.drop_block, block.drop_path)
+    return all(extra is None or isinstance(extra, nn.Identity) for extra in extras)
+
+
+def fuse_bottlenecks(encoder: nn.Module) -> None:
+    """Only for segkit's own use of a model: hooks on a fused block's 1x1 convolutions would never be called."""
+    for stage in _stages(encoder):
+        blocks: list[Any] = list(stage)
+        for block, following in zip_longest(blocks, blocks[1:]):
+            # A stage's input may be a feature that the head needs, so it must not be the shortcut that is overwritten.
+            if _is_plain_bottleneck(block) and (block is not blocks[0] or block.downsample is not None):
+                block.__class__, block.private = _FusedBottleneck, _is_plain_bottleneck(following)
 
 
 class _CheckpointedStage(nn.Sequential):

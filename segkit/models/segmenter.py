@@ -36,9 +36,9 @@ class Segmenter(nn.Module):
             self.head: Any = head
         else:
             self.encoder = encoders.build_encoder(config)
-            third, fourth = self.encoder.feature_info.channels()
-            self.head = build_head(fourth, classes, config)
-            self.aux = build_auxiliary_head(third, classes, config) if config.aux else None
+            channels = self.encoder.feature_info.channels()
+            self.head = build_head(channels, classes, config)
+            self.aux = build_auxiliary_head(channels[-2], classes, config) if config.aux else None
 
         self.is_resnet = any(type(module) in resnet.RESIDUAL_BLOCKS for module in self.encoder.modules())
         if config.pretrained:

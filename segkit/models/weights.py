@@ -1,18 +1,14 @@
 """The weights file: safetensors, with the model's card in its metadata."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
+from segkit.card import Card, read_card
 from segkit.errors import InputError
 from segkit.files import write_atomically
-from segkit.models.card import Card
 from segkit.models.segmenter import Segmenter
 
 
@@ -21,27 +17,9 @@ def save_weights(path: Path, model: Segmenter, card: Card) -> None:
     write_atomically(path, save(tensors, card.to_metadata()))
 
 
-def read_card(path: Path) -> Card:
-    with _opened(path) as file:
-        return Card.from_metadata(file.metadata() or {}, path)
-
-
 def read_weights(path: Path) -> tuple[dict[str, Tensor], Card]:
-    card = read_card(path)
-    with _opened(path) as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, card  # noqa: SIM118
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with safe_open(path, "pt") as file:
-            yield file
-    except SafetensorError as error:
-        raise InputError(
-            f"{path} is not a whole .safetensors file ({error}). Copy it again, or if it is a checkpoint of "
-            "mmsegmentation's, run `segkit convert` on it."
-        ) from None
+    card = read_card(path)  # which also refuses a file that is not whole
+    return load_file(path), card
 
 
 def load_weights(path: Path) -> tuple[Segmenter, Card]:

@@ -1,9 +1,14 @@
 """Attention along each position's row and column, as batched matrix products. Maps are [B,H,W,C]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from segkit.ops.hardware import at_least_float32, without_autocast
+from segkit.ops.hardware import at_least_float32, is_recorded, uses_triton, without_autocast
+
+MAX_KERNEL_DEPTH = 128
+"""Of queries and keys: a tile of wider ones may not fit in a GPU's shared memory."""
 
 
 def criss_cross_weights(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,5 +25,34 @@ def criss_cross_weights(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if uses_triton(value) and not is_recorded() and query.shape[3] <= MAX_KERNEL_DEPTH:
+        from segkit.ops.kernels.criss_cross import CrissCrossKernel
+
+        return CrissCrossKernel.apply(query.float(), key.float(), value)
     in_row, in_column = (weights.to(value.dtype) for weights in criss_cross_weights(query, key))
-    return in_row @ value + (in_column.transpose(1, 2) @ value.transpose(1, 2)).transpose(1, 2)
+    if is_recorded() or value.is_meta:
+        return in_row @ value + (in_column.transpose(1, 2) @ value.transpose(1, 2)).transpose(1, 2)
+    return _Mix.apply(in_row, in_column.transpose(1, 2), value)
+
+
+def _mix(in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
+    """Weights are [B,H,W,W] and [B,W,H,H]. The columns of one image are a batch of matrices as they lie in memory."""
+    out = in_row @ value
+    for image in range(len(out)):
+        out[image].transpose(0, 1).baddbmm_(in_column[image], value[image].transpose(0, 1))
+    return out
+
+
+class _Mix(torch.autograd.Function):
+    """Autograd would copy the values to turn them, and sum a row's and a column's results in a third tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
+        ctx.save_for_backward(in_row, in_column, value)
+        return _mix(in_row, in_column, value).detach()  # no view, so that the caller may add to it in place
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (in_row, in_column, value), grad = ctx.saved_tensors, grad.contiguous()
+        by_column = [own.transpose(0, 1) @ image.permute(1, 2, 0) for own, image in zip(grad, value, strict=True)]
+        return grad @ value.mT, torch.stack(by_column), _mix(in_row.mT, in_column.mT, grad)

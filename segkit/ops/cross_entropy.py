@@ -1,13 +1,13 @@
-"""Cross-entropy on upsampled logits that are never held whole: each band is made, scored and differentiated."""
+"""Cross-entropy on upsampled logits that are never held whole: each patch is made, scored and differentiated."""
 
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from segkit.ops.hardware import at_least_float32, band_elements, without_autocast
-from segkit.ops.upsampling import Axis, linear_axis, row_bands, spans
+from segkit.ops.hardware import at_least_float32, uses_triton, without_autocast
+from segkit.ops.upsampling import Upsampled
 
 
 def upsampled_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool = False) -> Tensor:
@@ -25,39 +25,37 @@ def true_class_probability(logits: Tensor, target: Tensor, align_corners: bool =
     logits = at_least_float32(logits)
     probability = logits.new_empty(target.shape)
     with without_autocast(logits):
-        for images, band, log_p, index in _scored_bands(logits, target, *_axes(logits, target, align_corners)):
-            probability[images, band] = log_p.gather(1, index)[:, 0].exp()
+        for patch, scores in Upsampled(logits, target.shape[1:], align_corners):
+            probability[patch] = scores.softmax(1).gather(1, _as_index(target[patch], scores))[:, 0]
     return probability
 
 
-def _axes(logits: Tensor, target: Tensor, align_corners: bool) -> list[Axis]:
-    sizes = zip(logits.shape[2:], target.shape[1:], strict=True)
-    return [linear_axis(small, large, align_corners, logits.device, logits.dtype) for small, large in sizes]
+def _as_index(target: Tensor, scores: Tensor) -> Tensor:
+    return target[:, None].long().clamp(max=scores.shape[1] - 1)
 
 
-def _scored_bands(
-    logits: Tensor, target: Tensor, rows: Axis, columns: Axis
-) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
-    """For each band: its images, its rows, log-probabilities [b,K,rows,W], and the target as an index into them."""
-    batch, classes = logits.shape[:2]
-    for images in spans(batch, max(band_elements(logits.device) // (classes * rows.size * columns.size), 1)):
-        for band in row_bands(rows.size, classes * columns.size, logits.device):
-            source, row_weights = rows.part(band)
-            log_p = (row_weights.T @ columns.spread(logits[images, :, source].contiguous())).log_softmax(1)
-            yield images, band, log_p, target[images, None, band].long().clamp(max=classes - 1)
+def _in_patches(logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool) -> tuple[Tensor, Tensor]:
+    """The softmax is by hand, in place and in base 2, whose exponential is twice as fast on a CPU."""
+    upsampled = Upsampled(logits / math.log(2), target.shape[1:], align_corners)
+    loss, grad = logits.new_zeros(()), logits.new_zeros(logits.shape)
+    for patch, scores in upsampled:
+        index, weight = _as_index(target[patch], scores), weights[patch][:, None].to(logits.dtype)
+        true = scores.sub_(scores.amax(1, keepdim=True)).gather(1, index)
+        total = scores.exp2_().sum(1, keepdim=True)
+        loss += (weight * (total.log2() - true)).sum()
+        upsampled.add_gradient(patch, scores.mul_(weight / total).scatter_add_(1, index, -weight), grad)
+    return loss * math.log(2), grad
 
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool) -> Tensor:
-        rows, columns = _axes(logits, target, align_corners)
-        loss, grad = logits.new_zeros(()), torch.zeros_like(logits)
-        for images, band, log_p, index in _scored_bands(logits, target, rows, columns):
-            weight = weights[images, None, band].to(logits.dtype)
-            loss -= (log_p.gather(1, index) * weight).sum()
-            grad_band = log_p.exp_().mul_(weight).scatter_add_(1, index, -weight)  # weight * (p - one hot)
-            source, row_weights = rows.part(band)
-            columns.add_gathered(row_weights @ grad_band, grad[images, :, source])
+        if uses_triton(logits):
+            from segkit.ops.kernels.cross_entropy import loss_and_gradient
+
+            loss, grad = loss_and_gradient(logits, target, weights, align_corners)
+        else:
+            loss, grad = _in_patches(logits, target, weights, align_corners)
         ctx.save_for_backward(grad)
         return loss
 

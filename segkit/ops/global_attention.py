@@ -21,7 +21,7 @@ def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 
         query, key, value = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=scale)[:, 0]
     with without_autocast(query):
-        return _BandedAttention.apply(at_least_float32(query) * scale, at_least_float32(key), value)
+        return _BandedAttention.apply(at_least_float32(query), at_least_float32(key), value, scale)
 
 
 def linear_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -66,35 +66,44 @@ def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
     return query.is_cuda and value.dtype != torch.float64 and query.shape[2] % 8 == value.shape[2] % 8 == 0
 
 
-def _weights_in_bands(query: Tensor, key: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    batch, queries = query.shape[:2]
-    rows = max(2 * band_elements(query.device) // (batch * key.shape[1]), 128)
-    for band in spans(queries, min(rows, max(queries // 4, 1))):
-        yield band, (query[:, band] @ key.mT).softmax(-1)
+def _products_in_bands(left: Tensor, right: Tensor, scale: float = 1.0) -> Iterator[tuple[slice, Tensor]]:
+    """Rows of scale * left @ right', each band in the memory of the last."""
+    (batch, count, _), others = left.shape, right.shape[1]
+    rows = min(max(2 * band_elements(left.device) // (batch * others), 128), max(count // 4, 1))
+    memory = left.new_empty(batch * rows * others)
+    for band in spans(count, rows):
+        out = memory[: batch * (band.stop - band.start) * others].view(batch, -1, others)
+        yield band, torch.baddbmm(out, left[:, band], right.mT, beta=0, alpha=scale, out=out)
+
+
+def _weights_in_bands(query: Tensor, key: Tensor, scale: float) -> Iterator[tuple[slice, Tensor]]:
+    return ((band, torch.softmax(energy, -1, out=energy)) for band, energy in _products_in_bands(query, key, scale))
 
 
 class _BandedAttention(torch.autograd.Function):
     """A band of queries at a time. The backward pass computes the weights again, and so stores none."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        ctx.scale = scale
         out = value.new_empty(*query.shape[:2], value.shape[2])
-        for band, weights in _weights_in_bands(query, key):
+        for band, weights in _weights_in_bands(query, key, ctx.scale):
             out[:, band] = weights.to(value.dtype) @ value
         ctx.save_for_backward(query, key, value)
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         query, key, value = ctx.saved_tensors
         grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
         grad_query, grad_key, grad_value = (query.new_zeros(tensor.shape) for tensor in (query, key, value))
         with without_autocast(query):
-            for band, weights in _weights_in_bands(query, key):
+            bands = zip(_weights_in_bands(query, key, ctx.scale), _products_in_bands(grad, value), strict=True)
+            for (band, weights), (_, grad_weights) in bands:
                 grad_value.baddbmm_(weights.mT, grad[:, band])
-                grad_energy = (grad[:, band] @ value.mT).mul_(weights)
+                grad_energy = grad_weights.mul_(weights)
                 grad_energy.addcmul_(weights, grad_energy.sum(-1, keepdim=True), value=-1)
                 grad_query[:, band] = grad_energy @ key
                 grad_key.baddbmm_(grad_energy.mT, query[:, band])
-        return grad_query, grad_key, grad_value
+        return grad_query.mul_(ctx.scale), grad_key.mul_(ctx.scale), grad_value, None

@@ -1,6 +1,8 @@
 """Which device and precision to compute in, and how much to compute at once."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -51,6 +53,31 @@ def _fastest_precision(device: torch.device) -> str:
         return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
     has_bf16 = device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
     return "bf16" if has_bf16 else "fp32"
+
+
+def is_recorded() -> bool:
+    """Whether a graph is being made, which wants plain operations and no loop that depends on a size."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_cpu_float32(tensor: Tensor) -> bool:
+    """Whether products of this tensor will run at once, on a CPU, in float32."""
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not (torch.is_autocast_enabled("cpu") or is_recorded())
+
+
+def uses_triton(tensor: Tensor) -> bool:
+    """The kernels have not been timed on a GPU, so they run only when asked for."""
+    return tensor.is_cuda and tensor.dtype != torch.float64 and os.environ.get("SEGKIT_TRITON") == "1"
+
+
+@contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """Let cuDNN time its algorithms. That repays only where shapes repeat, as those of training crops do."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, not torch.backends.cudnn.deterministic
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def band_elements(device: torch.device) -> int:

@@ -1,7 +1,8 @@
-"""Bilinear upsampling as a matrix along each axis, so that full-size logits can be made one band of rows at a time."""
+"""Bilinear upsampling as a matrix along each axis, so that full-size logits can be made a part at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from segkit.ops.hardware import band_elements
 
 BLOCK = 128
+Patch = tuple[slice, slice, slice]
 
 
 class Taps(NamedTuple):
@@ -60,16 +62,38 @@ class Axis:
         """[..., inputs] to [..., outputs]."""
         return torch.cat([x[..., source] @ matrix for source, matrix in map(self.part, spans(self.size, BLOCK))], -1)
 
-    def add_gathered(self, x: Tensor, total: Tensor) -> None:
-        """Add the transpose of `spread`, which is its gradient, to `total`."""
-        for target in spans(self.size, BLOCK):
-            source, matrix = self.part(target)
-            total[..., source] += x[..., target] @ matrix.T
-
 
 @lru_cache(16)
 def linear_axis(source: int, target: int, align_corners: bool, device: torch.device, dtype: torch.dtype) -> Axis:
     return Axis(Taps.linear(source, target, align_corners), device, dtype)
+
+
+class Upsampled:
+    """Logits [B,K,h,w] at a larger size, in patches: an index into [B,H,W], and a new tensor [b,K,rows,columns]."""
+
+    def __init__(self, logits: Tensor, size: Sequence[int], align_corners: bool) -> None:
+        self.logits = logits.contiguous()
+        self.rows, self.columns = (
+            linear_axis(small, large, align_corners, logits.device, logits.dtype)
+            for small, large in zip(logits.shape[2:], size, strict=True)
+        )
+
+    def __iter__(self) -> Iterator[tuple[Patch, Tensor]]:
+        (batch, classes), device = self.logits.shape[:2], self.logits.device
+        width = min(BLOCK if self.logits.is_cpu else 8 * BLOCK, self.columns.size)  # a GPU wants fewer launches
+        together = max(band_elements(device) // (classes * width * self.rows.size), 1)
+        bands = row_bands(self.rows.size, classes * width, device)
+        for patch in product(spans(batch, together), bands, spans(self.columns.size, width)):
+            source, down, across = self._matrices(patch)
+            yield patch, down.T @ self.logits[source].contiguous() @ across
+
+    def add_gradient(self, patch: Patch, grad_patch: Tensor, grad: Tensor) -> None:
+        source, down, across = self._matrices(patch)
+        grad[source].add_(down @ (grad_patch @ across.T))
+
+    def _matrices(self, patch: Patch) -> tuple[tuple[slice, ...], Tensor, Tensor]:
+        (rows, down), (columns, across) = self.rows.part(patch[1]), self.columns.part(patch[2])
+        return (patch[0], slice(None), rows, columns), down, across
 
 
 def spans(size: int, step: int) -> Iterator[slice]:

@@ -2,17 +2,23 @@
 
 Each 6x6 tile d of the input and filter g give a 4x4 tile of output, A' [(G g G') * (B' d B)] A. Summed over
 channels, the elementwise product is 36 matrix products. A dilation changes only the strides of the tiles.
-Tensors here are [B,H,W,C], and the work goes in bands of tiles, because fresh large temporaries cost page faults.
+Tensors here are [B,H,W,C]. The work goes in bands of tiles and pieces of channels, because large temporaries cost
+page faults. For the same reason filters are transformed as they are needed, and never kept.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-TILES_A_BAND = 256
+from segkit.ops.scratch import scratch
+from segkit.ops.upsampling import spans
+
+TILES_A_BAND = 512
+CHANNELS_A_PIECE = 512
 
 
 def _both_axes(rows: list[list[float]]) -> Tensor:
@@ -42,11 +48,12 @@ _FILTER = _both_axes(
     ]
 )
 _OUTPUT = _both_axes([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+_FLIPPED_FILTER = _FILTER.flip(1)
+_EVERY_OUTPUT = 7
+"""The point (1, 1), which the output transform adds once to each pixel of the tile."""
 
-
-def transform_filters(weight: Tensor) -> Tensor:
-    """[out,in,3,3] to [36,out,in]."""
-    return _transform(_FILTER, weight.permute(0, 2, 3, 1))
+Band = tuple[slice, slice]
+"""Images, and rows of pixels."""
 
 
 def tiled_size(height: int, width: int, dilation: int) -> tuple[int, int]:
@@ -54,9 +61,27 @@ def tiled_size(height: int, width: int, dilation: int) -> tuple[int, int]:
     return height + -height % (4 * dilation), width + -width % (4 * dilation)
 
 
-def winograd_conv(x: Tensor, weight: Tensor, dilation: int, filters: Tensor | None = None) -> Tensor:
-    """`conv2d` with same-size padding on [B,C,H,W] float32. `filters` may hold `transform_filters(weight)`."""
-    return _Winograd.apply(x.permute(0, 2, 3, 1), weight, dilation, filters).permute(0, 3, 1, 2)
+def winograd_conv(parts: Sequence[Tensor], weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
+    """`conv2d` with same-size padding, in float32, of the channels of all `parts`, each [B,C,H,W]."""
+    maps = (part.permute(0, 2, 3, 1) for part in parts)
+    return _Winograd.apply(dilation, weight, bias, *maps).permute(0, 3, 1, 2)
+
+
+def _bands(x: Tensor, dilation: int) -> Iterator[Band]:
+    """Several whole images, or rows of tiles of one, in bands of even size."""
+    (height, width), step = tiled_size(x.shape[1], x.shape[2], dilation), 4 * dilation
+    tile_rows, most = height // step, max(TILES_A_BAND * 4 // (width * dilation), 1)
+    rows = math.ceil(tile_rows / math.ceil(tile_rows / most))
+    return product(spans(len(x), max(most // tile_rows, 1)), spans(height, rows * step))
+
+
+def _pieces(parts: Sequence[Tensor]) -> Iterator[tuple[int, slice, slice]]:
+    """A few channels at a time: their part, their place in it, and their place among all the inputs."""
+    offset = 0
+    for number, part in enumerate(parts):
+        for own in spans(part.shape[3], CHANNELS_A_PIECE):
+            yield number, own, slice(offset + own.start, offset + own.stop)
+        offset += part.shape[3]
 
 
 def _tiles(x: Tensor, side: int, dilation: int) -> Tensor:
@@ -70,63 +95,86 @@ def _tiles(x: Tensor, side: int, dilation: int) -> Tensor:
     )
 
 
-def _bands(tiles: Tensor) -> Iterator[tuple[slice, ...]]:
-    """Indices into a view of tiles: several whole images, or some tile rows of one."""
-    batch, rows = tiles.shape[:2]
-    band_rows = max(TILES_A_BAND // tiles.shape[2:5].numel(), 1)
-    images = max(band_rows // rows, 1)
-    for image in range(0, batch, images):
-        for row in range(0, rows, band_rows):
-            yield slice(image, image + images), slice(row, row + band_rows)
+def _read(x: Tensor, band: Band, side: int, dilation: int) -> Tensor:
+    """The band as [tiles, side * side, C]. Tiles of side 6 reach one sample further each way."""
+    (images, rows), border = band, dilation * (side == 6)
+    first, window = rows.start - border, x[images, max(rows.start - border, 0) : rows.stop + border]
+    batch, height, width, channels = window.shape
+    size = rows.stop - rows.start + 2 * border, width + -width % (4 * dilation) + 2 * border
+    if size != (height, width):
+        padded, top = scratch("map", batch, *size, channels).zero_(), max(-first, 0)
+        padded[:, top : top + height, border : border + width] = window
+        window = padded
+    tiles = _tiles(window, side, dilation)
+    return scratch("tiles", *tiles.shape).copy_(tiles).view(-1, side**2, channels)
 
 
-def _pad(x: Tensor, dilation: int, border: int) -> Tensor:
-    height, width = tiled_size(x.shape[1], x.shape[2], dilation)
-    return F.pad(x, (0, 0, border, border + width - x.shape[2], border, border + height - x.shape[1]))
+def _write(tiles: Tensor, y: Tensor, band: Band, dilation: int) -> None:
+    """Put [tiles, 16, C] in the band, without what overhangs the map."""
+    target = y[band]
+    batch, height, width, channels = target.shape
+    size = tiled_size(height, width, dilation)
+    whole = target if size == (height, width) else scratch("map", batch, *size, channels)
+    places = _tiles(whole, 4, dilation)
+    places.copy_(tiles.view(places.shape))
+    if whole is not target:
+        target.copy_(whole[:, :height, :width])
 
 
-def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """From tiles [..., side, side, C] to [36, tiles, C]. A small product a tile is twice as fast as one long one."""
-    flat = tiles.reshape(-1, matrix.shape[1], tiles.shape[-1])
-    return torch.bmm(matrix.expand(len(flat), -1, -1), flat).transpose(0, 1)
+def _transform(matrix: Tensor, tiles: Tensor, into: str) -> Tensor:
+    """`matrix` times each of [tiles, samples, C]. A small product a tile is twice as fast as one long one."""
+    count, _, channels = tiles.shape
+    return torch.bmm(matrix.expand(count, -1, -1), tiles, out=scratch(into, count, len(matrix), channels))
 
 
-def _transform_back(matrix: Tensor, points: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """From [36, tiles, C] to tiles of this shape."""
-    return torch.bmm(matrix.expand(points.shape[1], -1, -1), points.transpose(0, 1)).view(shape)
+def _to_points(matrix: Tensor, tiles: Tensor, into: str) -> Tensor:
+    """From [tiles, samples, C] to [36, tiles, C]."""
+    return _transform(matrix, tiles, into).transpose(0, 1)
+
+
+def _from_points(matrix: Tensor, points: Tensor) -> Tensor:
+    return _transform(matrix, points.transpose(0, 1), "tiles")
+
+
+def _multiply(left: Tensor, right: Tensor, adding: bool = False) -> Tensor:
+    """The 36 products, or with `adding` their sum with the last ones."""
+    return scratch("products", 36, left.shape[1], right.shape[2]).baddbmm_(left, right, beta=int(adding))
+
+
+def _as_tiles(weight: Tensor) -> Tensor:
+    """[out,in,3,3] as [out,9,in]."""
+    return weight.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
 
 
 class _Winograd(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, dilation: int, filters: Tensor | None) -> Tensor:
-        filters = transform_filters(weight) if filters is None else filters
-        ctx.save_for_backward(x, weight)
+    def forward(ctx: Any, dilation: int, weight: Tensor, bias: Tensor | None, *parts: Tensor) -> Tensor:
+        ctx.save_for_backward(weight, *parts)
         ctx.dilation = dilation
-        batch, height, width, _ = x.shape
-        y = x.new_empty(batch, *tiled_size(height, width, dilation), len(weight))
-        inputs, outputs = _tiles(_pad(x, dilation, dilation), 6, dilation), _tiles(y, 4, dilation)
-        for band in _bands(inputs):
-            products = torch.bmm(_transform(_INPUT, inputs[band]), filters.mT)
-            outputs[band] = _transform_back(_OUTPUT, products, outputs[band].shape)
-        # Detached, so that autograd lets the next layer work in place.
-        return y[:, :height, :width].contiguous().detach()
+        filters, y = _as_tiles(weight), weight.new_empty(*parts[0].shape[:3], len(weight))
+        for band in _bands(y, dilation):
+            for number, own, channels in _pieces(parts):
+                inputs = _to_points(_INPUT, _read(parts[number][..., own], band, 6, dilation), "inputs")
+                points = _to_points(_FILTER, filters[..., channels], "others")
+                total = _multiply(inputs, points.mT, adding=channels.start > 0)
+            if bias is not None:
+                total[_EVERY_OUTPUT] += bias
+            _write(_from_points(_OUTPUT, total), y, band, dilation)
+        return y
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        (x, weight), dilation = ctx.saved_tensors, ctx.dilation
-        filters, padded = transform_filters(weight), _pad(x, dilation, dilation)
-        grad_padded, grad_filters = torch.zeros_like(padded), filters.new_empty(filters.shape)
-        inputs, grad_inputs = _tiles(padded, 6, dilation), _tiles(grad_padded, 6, dilation)
-        grad_outputs = _tiles(_pad(grad, dilation, 0), 4, dilation)
-        for number, band in enumerate(_bands(inputs)):
-            grad_products = _transform(_OUTPUT.T, grad_outputs[band])
-            grad_filters.baddbmm_(grad_products.mT, _transform(_INPUT, inputs[band]), beta=min(number, 1))
-            grad_tiles = _transform_back(_INPUT.T, torch.bmm(grad_products, filters), inputs[band].shape)
-            # Neighbouring tiles share two rows and two columns, so add them in parts that do not overlap.
-            for rows in (slice(4), slice(4, 6)):
-                for columns in (slice(4), slice(4, 6)):
-                    grad_inputs[band][..., rows, columns, :].add_(grad_tiles[..., rows, columns, :])
-        grad_weight = _transform_back(_FILTER.T, grad_filters, (len(weight), 3, 3, -1)).permute(0, 3, 1, 2)
-        grad_x = grad_padded[:, dilation : dilation + x.shape[1], dilation : dilation + x.shape[2]]
-        return grad_x, grad_weight, None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        """The inputs' gradient is `grad` convolved with the flipped filters. The filters' uses the same tiles of it."""
+        (weight, *parts), dilation = ctx.saved_tensors, ctx.dilation
+        filters, grad_parts = _as_tiles(weight), [part.new_empty(part.shape) for part in parts]
+        grad_filters = torch.zeros_like(filters)
+        for band in _bands(grad, dilation):
+            grads = _to_points(_INPUT, _read(grad, band, 6, dilation), "inputs")
+            for number, own, channels in _pieces(parts):
+                products = _multiply(grads, _to_points(_FLIPPED_FILTER, filters[..., channels], "others"))
+                _write(_from_points(_OUTPUT, products), grad_parts[number][..., own], band, dilation)
+                inputs = _to_points(_OUTPUT.T, _read(parts[number][..., own], band, 4, dilation), "others")
+                grad_filters[..., channels] += _from_points(_FLIPPED_FILTER.T, _multiply(grads.mT, inputs))
+        grad_bias = grad.sum((0, 1, 2)) if ctx.needs_input_grad[2] else None
+        return None, grad_filters.unflatten(1, (3, 3)).permute(0, 3, 1, 2), grad_bias, *grad_parts

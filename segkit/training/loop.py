@@ -6,7 +6,7 @@ at any point the run picks up with no step lost or repeated, and the best weight
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,8 @@ import torch
 from segkit import distributed
 from segkit.config import Config, dump_config
 from segkit.console import duration, percent, progress, say
-from segkit.data.loading import Stream
+from segkit.data.cache import SampleCache, budget_for
+from segkit.data.loading import Batch, Stream
 from segkit.errors import InputError, Interrupted, SegkitError, out_of_resources
 from segkit.files import write_atomically
 from segkit.models.fine_tuning import adopt_architecture
@@ -81,7 +82,6 @@ class _Session:
     def __init__(self, run: Run, plan: Plan, learner: Learner, stop_requested: Callable[[], bool]) -> None:
         self.run, self.plan, self.learner, self.stop_requested = run, plan, learner, stop_requested
         self.config, self.hardware = plan.config.train, learner.hardware
-        self.stream = Stream(plan.training, plan.labels, plan.config)
         self.journal: Journal  # on the first process
 
     def go_on_from(self, saved: dict[str, Any] | None) -> None:
@@ -92,8 +92,7 @@ class _Session:
             if saved and logged < done:
                 distributed.on_first(lambda: save_weights(self.run.last, self.learner.result, self.plan.card))
                 self._finish_step(saved)
-            batches = self.stream.batches(steps, self.plan.config.data.workers, self.hardware.device)
-            stack.enter_context(closing(batches))
+            batches = self._batches(steps, stack)
             advance = stack.enter_context(progress("Step", self.config.steps, "steps", done, self.learner.work_until))
             clock, smoothed = time.monotonic(), None
             for step, batch in zip(steps, batches, strict=True):
@@ -105,9 +104,7 @@ class _Session:
                 if step == done + _STEPS_TO_TIME:
                     self._say_how_long(step, seconds - previous)
                 advance(f"loss {smoothed or 0:.3f}")
-                stopping = bool(
-                    distributed.summed(torch.tensor(int(self.stop_requested()), device=self.hardware.device))
-                )
+                stopping = distributed.on_any(self.stop_requested(), self.hardware.device)
                 if stopping or self._validates(step) or step % self.config.checkpoint_every == 0:
                     distributed.on_first(partial(self._save_state, record))
                 if stopping:
@@ -126,6 +123,12 @@ class _Session:
             f"{len(plan.labels)} classes, {len(plan.training):,} images, on {self.hardware}, into {self.run.folder}"
         )
         return self.journal.last_step
+
+    def _batches(self, steps: range, stack: ExitStack) -> Iterator[Batch]:
+        plan, data = self.plan, self.plan.config.data
+        samples = stack.enter_context(closing(SampleCache(plan.training, plan.sizes, plan.labels, budget_for(data))))
+        stream = Stream(samples, plan.config)
+        return stack.enter_context(closing(stream.batches(steps, data.workers, self.hardware.device)))
 
     def _say_how_long(self, step: int, seconds: float) -> None:
         work = self.learner.work_until

@@ -9,6 +9,7 @@ from segkit.config import Config
 from segkit.errors import InputError
 from segkit.labels import IGNORE
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
+from segkit.ops.dice import upsampled_dice
 from segkit.training.consistency import category_consistent_loss
 
 RAREST = 1e-5
@@ -31,14 +32,10 @@ class Loss:
         self.config, self.align_corners = config.loss, config.model.align_corners
         self.batch_size = config.train.batch_size
         self.weights = F.pad(weights, (0, IGNORE + 1 - len(weights))).to(device)
-        self.overlap_losses = []
-        if self.config.dice or self.config.lovasz:
-            from segmentation_models_pytorch.losses import DiceLoss, LovaszLoss  # a second to import
+        if self.config.lovasz:
+            from segmentation_models_pytorch.losses import LovaszLoss  # a second to import
 
-            terms = ((self.config.dice, DiceLoss), (self.config.lovasz, LovaszLoss))
-            self.overlap_losses = [
-                (weight, loss("multiclass", ignore_index=IGNORE)) for weight, loss in terms if weight
-            ]
+            self.lovasz = LovaszLoss("multiclass", ignore_index=IGNORE)
 
     def pixel_weights(self, masks: Tensor) -> Tensor:
         return self.weights[masks.int()]
@@ -46,7 +43,7 @@ class Loss:
     def __call__(self, outputs: dict[str, Tensor], masks: Tensor, batch_weight: Tensor) -> Tensor:
         """`batch_weight` is the sum of `pixel_weights` over the whole batch, on all processes."""
         config, weights, share = self.config, self.pixel_weights(masks), len(masks) / self.batch_size
-        divisor = batch_weight if config.divisor == "valid" else masks.numel() / share
+        divisor = batch_weight.clamp(min=1e-12) if config.divisor == "valid" else masks.numel() / share
         total = weights.new_zeros(())
         for name, output in outputs.items():
             if name == "embedding":
@@ -72,8 +69,9 @@ class Loss:
         return kept / kept.sum().clamp(min=1e-12)
 
     def _overlap(self, logits: Tensor, masks: Tensor) -> Tensor | float:
-        """Dice and Lovasz. Unlike cross-entropy they need full-size logits, and some pixel to score."""
-        if not self.overlap_losses or bool((masks == IGNORE).all()):
-            return 0.0
-        logits = F.interpolate(logits.float(), masks.shape[1:], mode="bilinear", align_corners=self.align_corners)
-        return sum(weight * loss(logits.contiguous(), masks.long()) for weight, loss in self.overlap_losses)
+        """Dice and Lovasz. The latter needs full-size logits, and some pixel to score."""
+        total = self.config.dice * upsampled_dice(logits, masks, self.align_corners) if self.config.dice else 0.0
+        if self.config.lovasz and (masks != IGNORE).any():
+            logits = F.interpolate(logits.float(), masks.shape[1:], mode="bilinear", align_corners=self.align_corners)
+            total = total + self.config.lovasz * self.lovasz(logits.contiguous(), masks.long())
+        return total

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,8 +20,20 @@ def build_optimizer(model: Segmenter, config: TrainConfig) -> torch.optim.Optimi
         groups[multiplier, config.weight_decay * decays].append(parameter)
     settings = [{"params": group, "multiplier": key[0], "weight_decay": key[1]} for key, group in groups.items()]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(settings, config.lr, momentum=config.momentum, fused=True)
+        optimizer = torch.optim.SGD(settings, config.lr, momentum=config.momentum, fused=True)
+        # torch would make these in the first step, and leave them unwritten if that step is skipped.
+        for parameter in model.parameters():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
     return torch.optim.AdamW(settings, config.lr, betas=(config.momentum, 0.999), fused=True)
+
+
+def descend(optimizer: Any, rate: float, unless: Tensor) -> None:
+    """One update. A fused optimiser reads `found_inf` on the device, so the host need not know whether it happens."""
+    for group in optimizer.param_groups:
+        group["lr"] = rate * group["multiplier"]
+    optimizer.found_inf = unless.float()
+    optimizer.step()
 
 
 def learning_rate(step: int, config: TrainConfig) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from segkit import distributed
+from segkit.card import Card
 from segkit.config import Config, override
 from segkit.console import say
 from segkit.data.check import check_dataset, describe
@@ -18,7 +19,6 @@ from segkit.evaluation.scores import scored_classes
 from segkit.files import digest
 from segkit.labels import LabelSpace
 from segkit.models import Segmenter
-from segkit.models.card import Card
 from segkit.models.fine_tuning import initialise_from
 from segkit.models.segmenter import check_architecture
 from segkit.ops.hardware import Hardware
@@ -31,6 +31,8 @@ class Plan:
     labels: LabelSpace
     training: list[Sample]
     validation: list[Sample]
+    sizes: dict[str, tuple[int, int]]
+    """Of each training image, by its path."""
     pixels: np.ndarray
     """Of each class, in the training split."""
     fingerprint: str
@@ -63,9 +65,8 @@ def make_plan(config: Config, hardware: Hardware) -> Plan:
     scored_classes(config, labels)
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
-    return Plan(
-        config, labels, training, validation, pixels, fingerprint, dataset.held_out, class_weights(config, pixels)
-    )
+    sizes, weights = findings.surveys[splits[0]].sizes, class_weights(config, pixels)
+    return Plan(config, labels, training, validation, sizes, pixels, fingerprint, dataset.held_out, weights)
 
 
 def _check_batch(config: Config) -> None:

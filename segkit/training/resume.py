@@ -17,8 +17,8 @@ FORMAT_VERSION = 1
 
 # These change how the work is done, and not its result. The data itself is compared by its fingerprint.
 MAY_CHANGE = {
-    *("name", "data.root", "data.class_list", "data.workers", "model.pretrained"),
-    *("train.checkpoint_every", "train.checkpoint_activations", "train.tensorboard"),
+    *("name", "data.root", "data.class_list", "data.workers", "data.cache_gb", "model.pretrained"),
+    *("train.checkpoint_every", "train.checkpoint_activations", "train.compile", "train.tensorboard"),
 }
 
 

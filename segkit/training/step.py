@@ -15,9 +15,9 @@ from segkit.config import Config
 from segkit.errors import InputError, SegkitError
 from segkit.inference.networks import as_input
 from segkit.models import Segmenter, resnet
-from segkit.ops.hardware import Hardware
+from segkit.ops.hardware import Hardware, tuned_convolutions
 from segkit.training.losses import Loss
-from segkit.training.optimizer import WeightAverage, build_optimizer, learning_rate
+from segkit.training.optimizer import WeightAverage, build_optimizer, descend, learning_rate
 
 PATIENCE = 10
 """This many non-finite steps in a row end the run."""
@@ -40,6 +40,7 @@ class Learner:
         together = distributed.world_size() > 1
         if together and hardware.device.type == "cuda":  # torch has it only there
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        resnet.fuse_bottlenecks(model.encoder)
         if self.config.checkpoint_activations:
             resnet.checkpoint_activations(model.encoder)
         self.model = model.to(hardware.device).to_channels_last().train()
@@ -52,6 +53,8 @@ class Learner:
             # Looking for unused parameters also keeps DDP from regrouping its buckets after the first step, which
             # would change the order of the sums, and so make a resumed run differ.
             self.network = DistributedDataParallel(self.network, find_unused_parameters=True)
+        if self.config.compile:
+            self.network.compile()
         self.loss = Loss(config, class_weights, hardware.device)
         self.optimizer = build_optimizer(model, self.config)
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
@@ -71,45 +74,42 @@ class Learner:
     def step(self, step: int, images: Tensor, masks: Tensor) -> dict[str, Any]:
         """Learn from this process's share of a batch. Returns the step's line of metrics."""
         torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, step, distributed.rank()]).generate_state(1)[0]))
-        record: dict[str, Any] = {"step": step, "loss": None, "lr": learning_rate(step, self.config)}
-        masks = masks.to(self.hardware.device, non_blocking=True)
+        rate, masks = learning_rate(step, self.config), masks.to(self.hardware.device, non_blocking=True)
         batch_weight = distributed.summed(self.loss.pixel_weights(masks).sum())
-        if not batch_weight:
-            return {**record, "skipped": "nothing labelled"}
-
-        before = [buffer.clone() for buffer in self.statistics]
+        before = self._copy_of_statistics()
         loss = self.gradients(step, as_input(images, self.hardware.device), masks, batch_weight)
         self.scaler.unscale_(self.optimizer)
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
         # Times 0, a finite norm adds nothing to the loss, and any other makes it NaN on every process.
-        mean_loss = float(distributed.summed(loss + 0 * nn.utils.get_total_norm(gradients + self.statistics)))
-        if math.isfinite(mean_loss):
-            for group in self.optimizer.param_groups:
-                group["lr"] = record["lr"] * group["multiplier"]
-            self.scaler.step(self.optimizer)
+        loss = distributed.summed(loss + 0 * nn.utils.get_total_norm(gradients + self.statistics))
+        descend(self.optimizer, rate, unless=~loss.isfinite() | (batch_weight == 0))
+        self.scaler.update()
+
+        # The one wait for a GPU, with all of the step's work already queued.
+        mean_loss, labelled = torch.stack([loss, batch_weight]).tolist()
+        if labelled and math.isfinite(mean_loss):
             if self.average:
                 self.average.update(step)
-            self.failures, record["loss"] = 0, mean_loss
-        else:
-            self._restore(before)
+            self.failures = 0
+            return {"step": step, "loss": mean_loss, "lr": rate}
+        self._restore(before)
+        if labelled:
             self._count_failure(step)
-            record["skipped"] = "not finite"
-        self.scaler.update()
-        return record
+        return {"step": step, "loss": None, "lr": rate, "skipped": "not finite" if labelled else "nothing labelled"}
 
     def gradients(self, step: int, images: Tensor, masks: Tensor, batch_weight: Tensor) -> Tensor:
         """Leave the whole batch's gradient on the parameters. Returns this process's share of the loss."""
         self.optimizer.zero_grad()
         total, parts, processes = batch_weight.new_zeros(()), self.config.accumulate, distributed.world_size()
         for part, (some_images, some_masks) in enumerate(zip(images.chunk(parts), masks.chunk(parts), strict=True), 1):
-            with ExitStack() as stack:
+            with tuned_convolutions(), ExitStack() as stack:
                 if processes > 1 and part < parts:
                     stack.enter_context(self.network.no_sync())
                 if step <= self.coarse_steps:
                     stack.enter_context(resnet.at_stride_16(self.model.encoder))
                 loss = self.loss(self._forward(some_images), some_masks, batch_weight)
                 # Recomputing activations would count the batch into the statistics twice.
-                once = [buffer.clone() for buffer in self.statistics] if self.config.checkpoint_activations else []
+                once = self._copy_of_statistics() if self.config.checkpoint_activations else []
                 self.scaler.scale(loss * processes).backward()  # DDP averages, and the shares must add
                 self._restore(once)
             total += loss.detach()
@@ -126,6 +126,9 @@ class Learner:
                 "With one image at a time, a BatchNorm layer of this model sees a single value. Raise train.batch_size "
                 "or train.crop, lower train.accumulate, or set train.freeze_bn=true."
             ) from None
+
+    def _copy_of_statistics(self) -> list[Tensor]:
+        return list(torch._foreach_mul(self.statistics, 1)) if self.statistics else []  # one launch for them all
 
     def _restore(self, statistics: list[Tensor]) -> None:
         if statistics:

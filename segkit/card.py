@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
 
 from segkit.config import Config, parse_config
 from segkit.errors import InputError
@@ -14,9 +16,9 @@ KEY = "segkit"
 
 # Paths tell of this machine and mean nothing on another. The other keys have no bearing on the weights.
 _LEFT_OUT = {
-    "data": {"root", "class_list", "workers"},
+    "data": {"root", "class_list", "workers", "cache_gb"},
     "model": {"pretrained"},
-    "train": {"checkpoint_every", "checkpoint_activations", "tensorboard"},
+    "train": {"checkpoint_every", "checkpoint_activations", "compile", "tensorboard"},
 }
 
 
@@ -47,3 +49,15 @@ class Card:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{source} has a damaged header. Copy the file again.") from None
         return cls(parse_config(stored["config"], source), labels, held_out)
+
+
+def read_card(path: Path) -> Card:
+    """A weights file's card, without its tensors."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return Card.from_metadata(file.metadata() or {}, path)
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is not a whole .safetensors file ({error}). Copy it again, or if it is a checkpoint of "
+            "mmsegmentation's, run `segkit convert` on it."
+        ) from None

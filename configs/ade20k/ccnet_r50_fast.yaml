@@ -1,0 +1,20 @@
+# CCNet on ADE20K with ResNet-50, on a quarter of the steps. Unmeasured.
+base: ccnet_r50.yaml
+model:
+  detail: true
+augment:
+  aimed_share: 0.5
+train:
+  steps: 40000
+  optimizer: adamw
+  lr: 2e-4
+  head_lr_multiplier: 5
+  warmup: 0.03
+  weight_decay: 0.05
+  start_at_prior: true
+  coarse_share: 0.7
+  ema: 0.999
+  validate_every: 8000
+loss:
+  divisor: valid
+  dice: 1

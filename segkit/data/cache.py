@@ -1,0 +1,98 @@
+"""Decoded training samples, in one temporary file that all processes on a machine share.
+
+The file has no name, so it goes with the run however that ends, and the system takes its pages back when memory is
+short. Each sample has a fixed slot, and any two writers write the same bytes to it, so there are no locks.
+"""
+
+import math
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+import numpy as np
+
+from segkit import distributed
+from segkit.config import DataConfig
+from segkit.data.sample import Sample
+from segkit.files import digest, stamp
+from segkit.labels import LabelSpace
+
+SEAL = len(digest([]))
+"""A slot holds RGB, then classes, then a hash of the files' stamps. That is written last, and vouches for the rest."""
+
+
+def budget_for(config: DataConfig) -> int:
+    """In bytes. By default half of the memory, or of the free space among temporary files if that is less."""
+    if config.cache_gb is not None:
+        return int(config.cache_gb * 1e9)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(memory, shutil.disk_usage(tempfile.gettempdir()).free) // 2
+
+
+class SampleCache:
+    """Keeps the first samples that fit in `budget` bytes. An epoch visits each once, so evicting would gain nothing."""
+
+    def __init__(
+        self, samples: Sequence[Sample], sizes: Mapping[str, tuple[int, int]], labels: LabelSpace, budget: int
+    ) -> None:
+        """`sizes` are by the image's path."""
+        self.samples, self.sizes, self.labels = samples, [sizes[str(sample.image)] for sample in samples], labels
+        self.starts = np.cumsum([0, *(4 * math.prod(size) + SEAL for size in self.sizes)]).tolist()
+        self.kept = int(np.searchsorted(self.starts, min(distributed.on_each(lambda: budget)), "right")) - 1
+        self.descriptor = _shared_file(self.starts[self.kept])
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """RGB and classes. They may be read-only."""
+        sample, size = self.samples[index], self.sizes[index]
+        if index >= self.kept:
+            return self._decode(sample)
+        sample.require_files()
+        start, end = self.starts[index], self.starts[index + 1] - SEAL
+        seal = digest(stamp(path) for path in (sample.image, sample.mask) if path).encode()
+        if os.pread(self.descriptor, SEAL, end) == seal:
+            image, mask = np.split(self._bytes[start:end], [3 * math.prod(size)])
+            return image.reshape(*size, 3), mask.reshape(size)
+        image, mask = self._decode(sample)
+        if mask.shape == size:
+            with suppress(OSError):  # on a full disk the slot stays unsealed
+                os.pwrite(self.descriptor, bytes(SEAL), end)
+                if os.pwritev(self.descriptor, [image.data, mask.data], start) == end - start:
+                    os.pwrite(self.descriptor, seal, end)
+        return image, mask
+
+    def close(self) -> None:
+        vars(self).pop("_bytes", None)
+        os.close(self.descriptor)
+
+    def _decode(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        image, raw = sample.read()
+        return image, self.labels.encode(raw, sample.mask)
+
+    @cached_property
+    def _bytes(self) -> np.ndarray:
+        return np.frombuffer(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
+
+    # Workers that are spawned, and not forked, are handed the open file.
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"descriptor": DupFd(self.descriptor)}
+        return {key: value for key, value in state.items() if key != "_bytes"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, descriptor=state["descriptor"].detach())
+
+
+def _shared_file(size: int) -> int:
+    """Every process opens the file of the first on its machine. It takes space only as it is written."""
+    with tempfile.NamedTemporaryFile(prefix="segkit-") as own:
+        own.truncate(size)
+        first = distributed.on_each(lambda: own.name)[distributed.first_on_machine()]
+        return distributed.on_each(lambda: os.open(first, os.O_RDWR))[distributed.rank()]

@@ -1,0 +1,52 @@
+"""The soft Dice loss on upsampled logits, a patch at a time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from segkit.ops.hardware import at_least_float32, without_autocast
+from segkit.ops.upsampling import Upsampled
+
+
+def upsampled_dice(logits: Tensor, target: Tensor, align_corners: bool = False) -> Tensor:
+    """The mean over classes of 1 - 2 sum(p y) / sum(p + y), where a class that `target` lacks counts as 0.
+
+    logits: [B,K,h,w]. target: [B,H,W]. A target out of range is ignored.
+    """
+    with without_autocast(logits):
+        predicted, overlap, true = _ClassSums.apply(at_least_float32(logits), target, align_corners)
+        return ((1 - 2 * overlap / (predicted + true).clamp(min=1)) * (true > 0)).mean()
+
+
+def _probabilities_and_truth(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Both [b,K,rows,columns], and 0 at ignored pixels."""
+    classes, target = scores.shape[1], target[:, None]
+    labelled = (target < classes).to(scores.dtype)
+    truth = torch.zeros_like(scores).scatter_(1, target.long().clamp_(max=classes - 1), labelled)
+    return scores.softmax(1).mul_(labelled), truth
+
+
+class _ClassSums(torch.autograd.Function):
+    """For each class, the sums of p, of p y and of y."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, target: Tensor, align_corners: bool) -> Tensor:
+        ctx.save_for_backward(logits, target)
+        ctx.align_corners, sums = align_corners, logits.new_zeros(3, logits.shape[1])
+        for patch, scores in Upsampled(logits, target.shape[1:], align_corners):
+            p, y = _probabilities_and_truth(scores, target[patch])
+            sums += torch.stack([terms.sum((0, 2, 3)) for terms in (p, p * y, y)])
+        return sums
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad_sums: Tensor) -> tuple[Tensor, None, None]:
+        (logits, target), (grad_predicted, grad_overlap, _) = ctx.saved_tensors, grad_sums[..., None, None]
+        upsampled, grad = Upsampled(logits, target.shape[1:], ctx.align_corners), torch.zeros_like(logits)
+        with without_autocast(logits):
+            for patch, scores in upsampled:
+                p, y = _probabilities_and_truth(scores, target[patch])
+                pull = y.mul_(grad_overlap).add_(grad_predicted).mul_(p)
+                upsampled.add_gradient(patch, pull.addcmul_(p, pull.sum(1, keepdim=True), value=-1), grad)
+        return grad, None, None

@@ -1,0 +1,38 @@
+"""Files of format version 1 keep opening.
+
+format-1.tar.xz was written by segkit 0.1.0 and is never made again: generated data, a run stopped after step 2 of 4,
+its ONNX export, and the probabilities that 0.1.0 gave. Each tensor repeats a few values, so that it compresses.
+"""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from generated import metrics
+from safetensors.numpy import load_file
+
+import segkit
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("model", ["run", "run/last.safetensors", "model.onnx"])
+def test_a_model_gives_what_it_gave(stored, model):
+    actual = segkit.load(stored / model, precision="fp32").probabilities(stored / "data/val/val0.png")
+    np.testing.assert_allclose(actual[:, ::8, ::8], np.load(stored / "probabilities.npy"), atol=1e-4)
+
+
+def test_a_stopped_run_goes_on_as_it_would_have(stored, cli):
+    cli("train", stored / "run", "--resume", "--data", stored / "data", "--device=cpu", "--precision=fp32")
+    expected = np.load(stored / "continued.npz")
+    assert [line["loss"] for line in metrics(stored / "run")[2:]] == pytest.approx(expected["losses"], rel=1e-4)
+    np.testing.assert_allclose(
+        load_file(stored / "run/last.safetensors")["head.classifier.bias"], expected["bias"], atol=1e-4
+    )
+    assert (stored / "run/report.html").stat().st_size
