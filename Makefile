@@ -38,4 +38,4 @@ parity: .peer/installed
 	$(BIN)/pytest -m parity
 
 bench: .peer/installed
-	$(BIN)/python benchmarks/versus.py
+	$(BIN)/python benchmarks/versus.py $(ARGS)

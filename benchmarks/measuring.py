@@ -45,9 +45,13 @@ def resident_megabytes(key: str = "VmRSS", process: object = "self") -> float:
     return int(re.findall(rf"{key}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1000 * 1.024
 
 
+def reset_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def extra_cost(work: Callable[[], object]) -> tuple[float, float]:
     """The seconds that `work` takes, and the megabytes by which it raises this process's memory at its peak."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    reset_peak()
     before, started = resident_megabytes(), time.perf_counter()
     work()
     return time.perf_counter() - started, resident_megabytes("VmHWM") - before

@@ -1,5 +1,6 @@
 """mmsegmentation 1.2.2 on current torch, for parity tests and benchmarks. `make parity` installs it in .peer/."""
 
+import os
 import sys
 import types
 from functools import cache
@@ -43,13 +44,19 @@ def config(head: str, experiment: str = "4xb2-80k_cityscapes-512x1024") -> Any:
     return settings
 
 
-def build(settings: Any) -> Any:
-    """A model whose attention and residual branches are live. In a fresh one their scales are 0, which hides them."""
+def new_model(settings: Any) -> Any:
+    from mmengine.logging import MMLogger
     from mmengine.model import revert_sync_batchnorm
     from mmseg.registry import MODELS
 
+    MMLogger.get_current_instance().setLevel("ERROR")
+    return revert_sync_batchnorm(MODELS.build(settings.model))
+
+
+def build(settings: Any) -> Any:
+    """A model whose attention and residual branches are live. In a fresh one their scales are 0, which hides them."""
     torch.manual_seed(0)
-    model = revert_sync_batchnorm(MODELS.build(settings.model))
+    model = new_model(settings)
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if name.endswith("gamma.scale"):
@@ -80,3 +87,40 @@ def save(model: Any, settings: Any, path: Path) -> Path:
     runner._train_loop = IterBasedTrainLoop(runner, DataLoader(_Described()), max_iters=1)
     runner.save_checkpoint(str(path.parent), path.name, save_optimizer=False, save_param_scheduler=False)
     return path
+
+
+def wrap(optimizer: torch.optim.Optimizer, hardware: Any) -> Any:
+    """Its wrapper for mixed precision takes only a GPU. On a CPU, `train_step` does without."""
+    from mmengine.optim import AmpOptimWrapper, OptimWrapper
+
+    if hardware.device.type == "cuda" and hardware.precision != "fp32":
+        return AmpOptimWrapper(optimizer=optimizer, dtype={"bf16": "bfloat16", "fp16": "float16"}[hardware.precision])
+    return OptimWrapper(optimizer)
+
+
+def train_step(model: Any, batch: Any, wrapper: Any, hardware: Any) -> float:
+    if hardware.device.type == "cuda":
+        return model.train_step(batch, wrapper)["loss"].item()
+    with hardware.autocast():
+        loss, _ = model.parse_losses(model(**model.data_preprocessor(batch, True), mode="loss"))
+    wrapper.update_params(loss)
+    return loss.item()
+
+
+def predict_file(checkpoint: str, image: str, device: str, precision: str, out: str) -> None:
+    """The least that its user would run for one mask."""
+    activate()
+    from mmengine.model import revert_sync_batchnorm
+    from mmseg.apis import inference_model, init_model
+    from PIL import Image
+
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # or torch refuses the checkpoints that it writes
+    model = revert_sync_batchnorm(init_model(config("ccnet"), checkpoint, device))
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16
+    with torch.autocast(torch.device(device).type, dtype, enabled=precision != "fp32"):
+        mask = inference_model(model, image).pred_sem_seg.data[0]
+    Image.fromarray(mask.byte().cpu().numpy()).save(Path(out, "mask.png"))
+
+
+if __name__ == "__main__":
+    predict_file(*sys.argv[1:])

@@ -1,132 +1,202 @@
-"""segkit and mmsegmentation's defaults in turns, in one process, on the same weights and inputs: make bench
+"""segkit and mmsegmentation in turns, on the same weights and inputs. docs/measurements.md has the method."""
 
-Both run on the CPU in float32, with no allocator setting. Name parts to run only those: predict step loss confusion.
-"""
-
-import sys
+import argparse
+import os
+import statistics
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import model_jobs
 import numpy as np
+import part_jobs
 import peer
 import torch
-import torch.nn.functional as F
-from measuring import extra_cost, processor
+from contest import Result, Side, Work, in_turns, sides_for
+from floor import floor_seconds, flops_a_second
+from inputs import Size, Twins, cityscapes_like
+from measuring import processor
 
 import segkit
-from segkit.evaluation import ConfusionMatrix
-from segkit.inference import Predictor
-from segkit.inference.networks import TorchNetwork
-from segkit.models.mmseg import convert_checkpoint
-from segkit.ops.cross_entropy import upsampled_cross_entropy
 from segkit.ops.hardware import Hardware
-from segkit.training.step import Learner
 
-HARDWARE = Hardware.choose("cpu", "fp32")
-
-
-def compare(work: str, theirs: Callable[[], Any], ours: Callable[[], Any], tolerance: float, turns: int = 2) -> None:
-    """A first, untimed turn warms both up and checks that they agree: on a loss, or on a share of the entries."""
-    expected, actual = np.asarray(theirs(), float), np.asarray(ours(), float)
-    difference = np.mean(expected != actual) if expected.ndim else abs(actual / expected - 1)
-    if not difference <= tolerance:
-        raise SystemExit(f"{work}: the results differ by {difference:.2g}")
-    costs = np.array([[extra_cost(theirs), extra_cost(ours)] for _ in range(turns)])
-    (slow, fast), (heavy, light) = costs[..., 0].min(0), costs[..., 1].max(0)
-    print(f"| {work} | {slow:.3g} | {fast:.3g} | {slow / fast:.1f}x | {heavy:,.0f} | {light:,.0f} |", flush=True)
+MIXED_TOLERANCE = 0.1
+"""Random weights leave the classes nearly tied, so 16 bits move far more pixels than with a trained model."""
 
 
-def twins(head: str) -> tuple[Any, Any, Any]:
-    """Their model, and ours with its card, converted from their checkpoint."""
-    settings = peer.config(head)
-    theirs = peer.build(settings)
-    with tempfile.TemporaryDirectory() as folder:
-        return theirs, *convert_checkpoint(peer.save(theirs, settings, Path(folder, "c.pth")))
+class Row(NamedTuple):
+    title: str
+    prepare: Callable[[Side], Work]
+    tolerance: float | None
+    """In float32: the share of a result's entries, or of its one value, that may differ. None where it is random."""
+    floor: float | None = None
+    turns: int = 3
+    shows_memory: bool = True
 
 
-def images(count: int, size: tuple[int, int]) -> torch.Tensor:
-    return (255 * F.interpolate(torch.rand(count, 3, 24, 32), size, mode="bilinear")).byte()
+@dataclass(frozen=True)
+class Table:
+    """Each method yields the rows of one part."""
+
+    scratch: Path
+    hardware: Hardware
+    quick: bool
+
+    def _size(self, height: int, width: int) -> tuple[Size, str]:
+        size = (height // 8, width // 8) if self.quick else (height, width)
+        return size, "{}x{}".format(*size)
+
+    def _twins(self, head: str = "ccnet", classes: int = 19) -> Twins:
+        return Twins(self.scratch, head, classes).write()
+
+    def _floor(self, twins: Twins, batch: int, size: Size, backward: bool = False) -> float:
+        with torch.device("meta"):
+            model = segkit.build_model("resnet50c", twins.head, num_classes=twins.classes)
+        return floor_seconds(model, (batch, 3, *size), self.hardware, backward)
+
+    def _predict(self, twins: Twins, height: int, width: int, turns: int = 3) -> Row:
+        size, text = self._size(height, width)
+        title = f"predict, {twins.head}, {text}" + f", {twins.classes} classes" * (twins.classes != 19)
+        return Row(title, partial(model_jobs.predict, twins, size), 1e-3, self._floor(twins, 1, size), turns)
+
+    def predict(self) -> Iterator[Row]:
+        return (self._predict(self._twins(head), 512, 1024) for head in peer.HEADS)
+
+    def large(self) -> Iterator[Row]:
+        return (self._predict(self._twins(head), 1024, 2048, turns=1) for head in peer.HEADS)
+
+    def odd(self) -> Iterator[Row]:
+        yield self._predict(self._twins(), 225, 301)
+        yield self._predict(self._twins(classes=150), 513, 683)
+
+    def int8(self) -> Iterator[Row]:
+        (size, text), twins = self._size(512, 1024), self._twins()
+        onnx = model_jobs.write_int8(twins, cityscapes_like(self.scratch, size, 4))
+        yield Row(f"predict, segkit in int8, ccnet, {text}", partial(model_jobs.predict, twins, size, onnx=onnx), None)
+
+    def commands(self) -> Iterator[Row]:
+        (size, text), twins = self._size(512, 1024), self._twins()
+        job = partial(model_jobs.evaluate, twins, cityscapes_like(self.scratch, size, 4), size)
+        yield Row(f"evaluate, from weights and 4 files of {text}", job, 5e-3, turns=1)
+        size, text = self._size(1024, 2048)
+        job = partial(model_jobs.command_line, twins, size)
+        yield Row(f"the command line, start to end, one file of {text}", job, 1e-3, turns=1, shows_memory=False)
+
+    def step(self) -> Iterator[Row]:
+        (size, text), twins = self._size(512, 512), self._twins()
+        floor = self._floor(twins, 2, size, backward=True)
+        yield Row(f"a training step, ccnet, 2 x {text}", partial(model_jobs.step, twins, size), 1e-4, floor)
+
+    def training(self) -> Iterator[Row]:
+        (size, text), on_gpu = self._size(1024, 2048), self.hardware.device.type == "cuda"
+        data, batch, steps = cityscapes_like(self.scratch, size, 16), *((8, 50) if on_gpu else (2, 2))
+        for compiled in (False, True)[: 1 + on_gpu]:
+            job = partial(model_jobs.train_from_files, self._twins(), data, size, batch, steps, compiled)
+            yield Row(
+                f"training on {batch * steps} files of {text}" + ", segkit compiled" * compiled, job, None, turns=1
+            )
+
+    def blocks(self) -> Iterator[Row]:
+        size, text = self._size(64, 128)
+        for head, name in (("ccnet", "criss-cross"), ("nonlocal", "non-local"), ("danet", "position attention")):
+            twins = self._twins(head)
+            floor = floor_seconds(part_jobs.our_block(twins), (2, 512, *size), self.hardware, backward=True)
+            yield Row(f"{name}, with backward, 2x512x{text}", partial(part_jobs.block, twins, size), 1e-3, floor)
+
+    def loss(self) -> Iterator[Row]:
+        size, text = self._size(512, 512)
+        for classes in (150, 19):
+            job = partial(part_jobs.loss, classes, size)
+            yield Row(f"upsampling and loss, with backward, 4x{classes}x{text}", job, 1e-4, turns=5)
+
+    def samples(self) -> Iterator[Row]:
+        size, text = self._size(1024, 2048)
+        job = partial(part_jobs.samples, cityscapes_like(self.scratch, size, 16), size, 32)
+        yield Row(f"32 training samples from files of {text}, after the first pass", job, None)
+
+    def confusion(self) -> Iterator[Row]:
+        size, text = self._size(1024, 2048)
+        yield Row(f"counting a {text} frame", partial(part_jobs.confusion, size), 0, turns=11, shows_memory=False)
 
 
-def predict_with(head: str) -> None:
-    theirs, model, card = twins(head)
-    predictor, image = Predictor(TorchNetwork(model, HARDWARE), card, HARDWARE), images(1, (512, 1024))[0]
-    rgb, bgr = image.permute(1, 2, 0).contiguous().numpy(), image.flip(0)
-    their_mask = torch.no_grad()(lambda: theirs.test_step({"inputs": [bgr]})[0].pred_sem_seg.data[0].numpy())
-    compare(f"predict, {head}, 512x1024", their_mask, lambda: predictor.predict(rgb), 1e-3)
+PARTS = [name for name in vars(Table) if callable(getattr(Table, name)) and not name.startswith("_")]
 
 
-def predict() -> None:
-    for head in peer.HEADS:
-        predict_with(head)
+def require_agreement(row: Row, sides: list[Side], results: list[Result]) -> None:
+    expected = np.asarray(results[0].value, float)
+    for side, result in zip(sides, results, strict=True):
+        difference = np.mean(expected != result.value) if expected.ndim else abs(result.value / expected - 1)
+        tolerance = row.tolerance if side.hardware.precision == "fp32" or not row.tolerance else MIXED_TOLERANCE
+        if tolerance is not None and not difference <= tolerance:
+            raise SystemExit(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
 
 
-def step() -> None:
-    theirs, model, _ = twins("ccnet")
-    from mmengine.optim import OptimWrapper
-    from mmengine.structures import PixelData
-    from mmseg.structures import SegDataSample
-
-    for module in (*theirs.modules(), *model.modules()):
-        if isinstance(module, torch.nn.Dropout2d):
-            module.p = 0  # so that the two losses can be compared
-    batch, masks = images(2, (512, 512)), torch.randint(19, (2, 512, 512), dtype=torch.uint8)
-    theirs.train().data_preprocessor.size = (512, 512)
-    optimizer = OptimWrapper(torch.optim.SGD(theirs.parameters(), 0.01, momentum=0.9, weight_decay=5e-4))
-    learner = Learner(
-        model, segkit.load_config("cityscapes/ccnet_r50", ["train.batch_size=2"]), torch.ones(19), HARDWARE
-    )
-
-    def their_step() -> float:
-        truths = [SegDataSample(gt_sem_seg=PixelData(data=mask[None].long())) for mask in masks]
-        return theirs.train_step({"inputs": list(batch.flip(1)), "data_samples": truths}, optimizer)["loss"].item()
-
-    channels_last = batch.permute(0, 2, 3, 1).contiguous()
-    compare(
-        "a training step, ccnet, 2 x 512x512", their_step, lambda: learner.step(1, channels_last, masks)["loss"], 1e-4
-    )
+def ratios(seconds: list[float]) -> dict[str, float]:
+    """In the order of `sides_for`."""
+    found = {"Ratio": seconds[0] / seconds[1]}
+    if len(seconds) > 2:
+        found |= {"To its best": min(seconds[0], seconds[2]) / seconds[1], "Both in fp32": seconds[0] / seconds[3]}
+    return found
 
 
-def loss() -> None:
-    peer.activate()
-    from mmseg.models.losses import cross_entropy
-
-    logits, masks = torch.randn(4, 150, 64, 64, requires_grad=True), torch.randint(150, (4, 512, 512))
-    weights = torch.full(masks.shape, 1 / masks.numel())
-
-    def with_backward(value: torch.Tensor) -> float:
-        value.backward()
-        return value.item()
-
-    compare(
-        "upsampling and loss, with backward, 4x150x512x512",
-        lambda: with_backward(cross_entropy(F.interpolate(logits, (512, 512), mode="bilinear"), masks)),
-        lambda: with_backward(upsampled_cross_entropy(logits, masks, weights)),
-        1e-4,
-    )
+def show(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def confusion() -> None:
-    peer.activate()
-    from mmseg.evaluation import IoUMetric
+def run(table: Table, parts: list[str]) -> None:
+    sides, device, by_part = sides_for(table.hardware), table.hardware.device, defaultdict(list)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else processor()
+    print(f"{name}, torch {torch.__version__}, {flops_a_second(table.hardware) / 1e9:,.0f} GFLOP/s on {table.hardware}")
+    header = [
+        *(f"{side.name} (s)" for side in sides),
+        *ratios([1] * len(sides)),
+        "Over the floor",
+        "Its MB",
+        "segkit's",
+    ]
+    show("Work", *header)
+    show(*["---"] * (1 + len(header)))
+    for part in parts:
+        for row in getattr(table, part)():
+            results = in_turns(sides, row.prepare, 1 if table.quick else row.turns)
+            require_agreement(row, sides, results)
+            seconds = [result.seconds for result in results]
+            by_part[part].append(ratios(seconds))
+            show(
+                row.title,
+                *(f"{value:.3g}" for value in seconds),
+                *(f"{value:.1f}x" for value in ratios(seconds).values()),
+                f"{seconds[1] / row.floor:.1f}x" if row.floor else "",
+                *(f"{result.megabytes:,.0f}" * row.shows_memory for result in results[:2]),
+            )
+    if found := by_part["predict"] + by_part["large"]:
+        means = (f"{statistics.geometric_mean(row[key] for row in found):.2f}x" for key in found[0])
+        show("predict, geometric mean over the heads", *[""] * len(sides), *means, "", "", "")
 
-    truth, guess = (F.interpolate(torch.rand(1, 1, n, n) * 19, (1024, 2048))[0, 0].long() for n in (32, 45))
-    as_bytes = truth.byte().numpy(), guess.byte().numpy()
-    compare(
-        "counting a 1024x2048 frame",
-        lambda: IoUMetric.intersect_and_union(guess, truth, 19, 255)[1].numpy(),
-        lambda: ConfusionMatrix.of(*as_bytes, 19).union(),
-        0,
-        turns=10,
-    )
+
+def usual_parts(hardware: Hardware) -> list[str]:
+    """int8 is meant for a CPU with VNNI. On a CPU, training from files only repeats the step."""
+    on_cpu, flags = hardware.device.type == "cpu", torch.cpu.get_capabilities()
+    left_out = {"int8": not (on_cpu and any(has for flag, has in flags.items() if "vnni" in flag)), "training": on_cpu}
+    return [part for part in PARTS if not left_out.get(part)]
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of: {' '.join(PARTS)}")
+    parser.add_argument("--quick", action="store_true", help="an eighth of each side, one turn: a check, not a figure")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="auto")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
     warnings.simplefilter("ignore")
-    print(f"{processor()}\n| Work | mmsegmentation (s) | segkit (s) | Ratio | Its extra MB | segkit's |")
-    for part in (predict, step, loss, confusion):
-        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            part()
+    chosen = Hardware.choose(arguments.device, arguments.precision)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(SEGKIT_CACHE=f"{folder}/cache", PYTHONPATH=str(Path(__file__).parent))
+        run(Table(Path(folder), chosen, arguments.quick), arguments.parts or usual_parts(chosen))
