@@ -115,7 +115,9 @@ def predict_file(checkpoint: str, image: str, device: str, precision: str, out: 
     from PIL import Image
 
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # or torch refuses the checkpoints that it writes
-    model = revert_sync_batchnorm(init_model(config("ccnet"), checkpoint, device))
+    settings = config("ccnet")
+    settings.test_pipeline[1].scale = Image.open(image).size
+    model = revert_sync_batchnorm(init_model(settings, checkpoint, device))
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
     with torch.autocast(torch.device(device).type, dtype, enabled=precision != "fp32"):
         mask = inference_model(model, image).pred_sem_seg.data[0]

@@ -83,7 +83,6 @@ class Table:
         (size, text), twins = self._size(512, 1024), self._twins()
         job = partial(model_jobs.evaluate, twins, cityscapes_like(self.scratch, size, 4), size)
         yield Row(f"evaluate, from weights and 4 files of {text}", job, 5e-3, turns=1)
-        size, text = self._size(1024, 2048)
         job = partial(model_jobs.command_line, twins, size)
         yield Row(f"the command line, start to end, one file of {text}", job, 1e-3, turns=1, shows_memory=False)
 

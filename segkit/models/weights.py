@@ -1,10 +1,12 @@
 """The weights file: safetensors, with the model's card in its metadata."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from segkit.card import Card, read_card
 from segkit.errors import InputError
@@ -27,8 +29,18 @@ def load_weights(path: Path) -> tuple[Segmenter, Card]:
     return model_with(tensors, card, path), card
 
 
+class _NoRandomWeights(TorchFunctionMode):
+    """Drawing weights that are about to be replaced would take most of the time of loading."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function.__name__.endswith(("normal_", "uniform_")):
+            return arguments[0] if arguments else options["tensor"]
+        return function(*arguments, **(options or {}))
+
+
 def model_with(tensors: dict[str, Tensor], card: Card, source: object) -> Segmenter:
-    with torch.random.fork_rng(devices=[]):  # loading a model must not shift the caller's random numbers
+    # Loading a model must not shift the caller's random numbers.
+    with torch.random.fork_rng(devices=[]), _NoRandomWeights():
         model = Segmenter(card.config.model, len(card.labels))
     try:
         model.load_state_dict(tensors)
