@@ -1,17 +1,17 @@
-"""Seconds of training until CCNet on ResNet-18 reaches 65 mIoU on CamVid: segkit, then mmsegmentation.
+"""Does mmsegmentation reach 65 mIoU on CamVid in twice the time that a run of camvid/ccnet_r18 took to?
 
-mmsegmentation gets segkit's ImageNet weights, batch, crop, scales, optimiser, schedule and class weights. Its schedule
-is laid over a multiple of segkit's time. If it ends below the goal, the ratio is more than that multiple.
+It gets the run's ImageNet weights, batch, crop, scales, zoom, optimiser and rates, and the whole schedule within its
+time. It has neither aimed crops nor Dice, so it gets segkit's class weights in their place.
 """
 
 import argparse
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cv2
 import peer
 import timm
 import torch
@@ -25,20 +25,11 @@ from segkit.training.optimizer import learning_rate
 from segkit.training.plan import Plan, make_plan
 
 GOAL, VOID = 0.65, 11
-CHECKS = 2
-"""Validations, evenly spaced, for each side. Their time does not count."""
-
-Curve = Iterator[tuple[int, float, float]]
-"""Steps, seconds and mIoU."""
-
-
-def ours(plan: Plan) -> Curve:
-    with tempfile.TemporaryDirectory() as folder:
-        lines = Run(segkit.train(plan.config, folder)).read_metrics()
-    return ((line["step"], line["seconds"], line["miou"]) for line in lines if "miou" in line)
+CLASS_BALANCE = 0.2
 
 
 def their_model(plan: Plan) -> Any:
+    torch.manual_seed(0)
     settings = peer.config("ccnet")
     settings.model.backbone.update(type="ResNet", depth=18)
     settings.model.data_preprocessor.update(size=plan.config.train.crop, seg_pad_val=-1)
@@ -64,7 +55,8 @@ def their_batches(plan: Plan) -> Iterator[Any]:
         metainfo={"classes": plan.labels.names, "palette": plan.labels.colors},
         data_prefix={"img_path": "train", "seg_map_path": "trainannot"},
     )
-    loading.dataset.pipeline[2].update(scale=(480, 360), ratio_range=config.augment.scale)
+    scales = tuple(config.data.zoom * scale for scale in config.augment.scale)
+    loading.dataset.pipeline[2].update(scale=(480, 360), ratio_range=scales)
     loading.dataset.pipeline[3].update(crop_size=config.train.crop, ignore_index=VOID)
     for batch in Runner.build_dataloader(loading, seed=0):
         for sample in batch["data_samples"]:
@@ -74,16 +66,21 @@ def their_batches(plan: Plan) -> Iterator[Any]:
 
 @torch.no_grad()
 def their_miou(model: Any, plan: Plan) -> float:
+    from mmseg.structures import SegDataSample
+
     counted = []
     for sample in plan.validation:
         image, truth = sample.read()
-        result = model.eval().test_step({"inputs": [torch.from_numpy(image.copy()).permute(2, 0, 1).flip(0)]})[0]
+        zoomed = cv2.resize(image, None, fx=plan.config.data.zoom, fy=plan.config.data.zoom)
+        batch = {"inputs": [torch.from_numpy(zoomed).permute(2, 0, 1).flip(0)]}
+        shapes = {"ori_shape": truth.shape, "img_shape": zoomed.shape[:2]}
+        result = model.eval().test_step({**batch, "data_samples": [SegDataSample(metainfo=shapes)]})[0]
         counted.append(ConfusionMatrix.of(truth, result.pred_sem_seg.data[0].byte().cpu().numpy(), len(plan.labels)))
     return float(sum(counted[1:], counted[0]).iou().mean())
 
 
-def theirs(plan: Plan, hardware: Hardware, allowed: float) -> Curve:
-    model, config, batches = their_model(plan).to(hardware.device), plan.config.train, their_batches(plan)
+def train_theirs(plan: Plan, hardware: Hardware, allowed: float) -> tuple[Any, int]:
+    model, config, batches = their_model(plan).to(hardware.device).train(), plan.config.train, their_batches(plan)
     groups = [
         {
             "params": [parameter for parameter in part.parameters() if (parameter.ndim > 1) == decays],
@@ -93,40 +90,27 @@ def theirs(plan: Plan, hardware: Hardware, allowed: float) -> Curve:
         for part in (model.backbone, model.decode_head, model.auxiliary_head)
         for decays in (True, False)
     ]
-    wrapper, steps, seconds = peer.wrap(torch.optim.AdamW(groups), hardware), 0, 0.0
-    for check in range(1, CHECKS + 1):
-        while seconds < allowed * check / CHECKS:
-            started = time.perf_counter()
-            for group in groups:
-                group["lr"] = group["multiplier"] * learning_rate(1 + int(config.steps * seconds / allowed), config)
-            peer.train_step(model.train(), next(batches), wrapper, hardware)
-            steps, seconds = steps + 1, seconds + time.perf_counter() - started
-        yield steps, seconds, their_miou(model, plan)
-
-
-def time_to_goal(name: str, curve: Curve) -> float | None:
-    for steps, seconds, miou in curve:
-        print(f"{name}: {100 * miou:.1f} mIoU after {steps:,} steps and {seconds:,.0f} s", flush=True)
-        if miou >= GOAL:
-            return seconds
-    return None
+    wrapper, steps, started = peer.wrap(torch.optim.AdamW(groups), hardware), 0, time.perf_counter()
+    while (share := (time.perf_counter() - started) / allowed) < 1:
+        for group in wrapper.optimizer.param_groups:
+            group["lr"] = group["multiplier"] * learning_rate(1 + int(config.steps * share), config)
+        peer.train_step(model, next(batches), wrapper, hardware)
+        steps += 1
+    return model, steps
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--steps", type=int, default=500, help="the length of segkit's schedule")
-    parser.add_argument("--multiple", type=float, default=2)
+    parser.add_argument("run", type=Path, help="made on this machine")
+    parser.add_argument("--multiple", type=float, default=2, help="of segkit's time")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    ours = next((line for line in Run(arguments.run).read_metrics() if line.get("miou", 0) >= GOAL), None)
+    if ours is None:
+        parser.error(f"no validation of {arguments.run} reached {GOAL:.0%}")
     print(processor())
-    keys = {
-        "data.root": arguments.data,
-        "train": {"steps": arguments.steps, "validate_every": arguments.steps // CHECKS},
-    }
-    defaults = Hardware.choose(precision="fp32")
-    recipe = make_plan(segkit.load_config("camvid/ccnet_r18", keys), defaults)
-    if (own := time_to_goal("segkit", ours(recipe))) is None:
-        raise SystemExit("segkit ended below the goal. Give more --steps.")
-    other = time_to_goal("mmsegmentation", theirs(recipe, defaults, arguments.multiple * own))
-    print(f"Ratio: at most {other / own:.1f}x" if other else f"Ratio: more than {arguments.multiple:g}x")
+    print(f"segkit: {100 * ours['miou']:.1f} mIoU after {ours['step']:,} steps and {ours['seconds']:,.0f} s")
+    defaults, seconds = Hardware.choose(precision="fp32"), arguments.multiple * ours["seconds"]
+    recipe = make_plan(segkit.load_config(arguments.run, {"loss.class_balance": CLASS_BALANCE}), defaults)
+    theirs, count = train_theirs(recipe, defaults, seconds)
+    print(f"mmsegmentation: {100 * their_miou(theirs, recipe):.1f} mIoU after {count:,} steps and {seconds:,.0f} s")

@@ -18,10 +18,10 @@ def flops_a_second(hardware: Hardware) -> float:
     matrix = torch.randn(side, side, device=hardware.device, dtype=PRECISIONS[hardware.precision])
     x = matrix.view(1, side // 32, 32, side).permute(0, 3, 1, 2)
     weight = matrix[..., None, None]
-    rates = []
-    for work in (lambda: matrix @ matrix, lambda: F.conv2d(x, weight)) * 5:
+    out, rates = torch.empty_like(matrix), []
+    for work in (lambda: torch.mm(matrix, matrix, out=out), lambda: F.conv2d(x, weight)) * 15:
         started = time.perf_counter()
-        work().flatten(0, 1)[0].sum().item()
+        work()[0, 0].sum().item()  # waits for a GPU
         rates.append(2 * side**3 / (time.perf_counter() - started))
     return max(rates)
 

@@ -49,7 +49,9 @@ def camvid(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(camvid):
     """A config that trains in a moment, with further overrides."""
-    return lambda *overrides: segkit.load_config("camvid/ccnet_r18", [*TINY, "data.zoom=1", f"data.root={camvid}", *overrides])
+    return lambda *overrides: segkit.load_config(
+        "camvid/ccnet_r18", [*TINY, "data.zoom=1", f"data.root={camvid}", *overrides]
+    )
 
 
 @pytest.fixture(scope="session")
