@@ -13,17 +13,21 @@ from segkit.ops.hardware import PRECISIONS, Hardware
 
 @cache
 def flops_a_second(hardware: Hardware) -> float:
-    """The best that a large matrix product or a large convolution reaches."""
-    side = 2048 if hardware.device.type == "cpu" else 8192
-    matrix = torch.randn(side, side, device=hardware.device, dtype=PRECISIONS[hardware.precision])
-    x = matrix.view(1, side // 32, 32, side).permute(0, 3, 1, 2)
-    weight = matrix[..., None, None]
-    out, rates = torch.empty_like(matrix), []
-    for work in (lambda: torch.mm(matrix, matrix, out=out), lambda: F.conv2d(x, weight)) * 15:
+    """The best that a matrix product or a convolution reaches, at the first size that takes long enough to time."""
+    for side in (256, 512, 1024, 2048, 4096, 8192):
+        if _least_seconds(hardware, side, 2) > 0.05:
+            break
+    return 2 * side**3 / _least_seconds(hardware, side, 15)
+
+
+def _least_seconds(hardware: Hardware, side: int, tries: int) -> float:
+    matrix, out = torch.randn(2, side, side, device=hardware.device, dtype=PRECISIONS[hardware.precision])
+    x, weight, seconds = matrix.view(1, side // 32, 32, side).permute(0, 3, 1, 2), matrix[..., None, None], []
+    for work in (lambda: torch.mm(matrix, matrix, out=out), lambda: F.conv2d(x, weight)) * tries:
         started = time.perf_counter()
         work()[0, 0].sum().item()  # waits for a GPU
-        rates.append(2 * side**3 / (time.perf_counter() - started))
-    return max(rates)
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
 
 
 def floor_seconds(model: nn.Module, shape: tuple[int, ...], hardware: Hardware, backward: bool) -> float:
