@@ -18,7 +18,7 @@ def read(root, *keys):
     """The label space, and each image's split and classes by its number."""
     dataset = open_dataset(segkit.load_config("custom", [f"data.root={root}", *keys]).data)
     samples = {int(sample.id[-1]): (split, sample) for split in dataset.splits() for sample in dataset.samples(split)}
-    return dataset.labels, {n: (split, dataset.labels.encode(s.read()[1], s.mask)) for n, (split, s) in samples.items()}
+    return dataset.labels, {n: (split, s.read(dataset.labels)[1]) for n, (split, s) in samples.items()}
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -260,7 +260,7 @@ def test_all_eight_orientations_line_up_with_their_masks(run, tmp_path, frame):
     keys, predictor = [f"data.root={tmp_path}", f"data.mask_frame={frame}"], segkit.load(run)
     dataset = open_dataset(segkit.load_config("custom", keys).data)
     for sample in dataset.samples("train") + dataset.samples("val"):
-        assert all(map(np.array_equal, sample.read(), (picture(0), truth(0))))
+        assert all(map(np.array_equal, sample.read(dataset.labels), (picture(0), truth(0))))
         assert np.array_equal(predictor.predict(sample.image), predictor.predict(picture(0)))
     scores = segkit.evaluate(run, keys)
     assert (scores["images"], scores["miou_interval"]) == (8, [scores["miou"]] * 2)

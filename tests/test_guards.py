@@ -62,10 +62,10 @@ def test_a_skipped_first_step_leaves_sgd_without_momentum(tiny):
     config = tiny("train.steps=100", "train.optimizer=sgd")
     learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))
     learner.step(1, batch()[0], torch.full((2, 32, 32), 255, dtype=torch.uint8))
-    assert {state["momentum_buffer"].abs().sum().item() for state in learner.optimizer.state.values()} == {0}
+    assert {state["momentum_buffer"].abs().sum().item() for state in learner.optimizers["optimizer"].state.values()} == {0}
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_step_reads_from_the_device_once(tiny, optimizer):
     config = tiny("loss.dice=1", "loss.ohem=true", f"train.optimizer={optimizer}")
     learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))

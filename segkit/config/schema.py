@@ -110,7 +110,7 @@ class TrainConfig(Section):
     steps: Count = 40_000
     batch_size: Count = 8
     crop: Size = (512, 512)
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Weight = 0.01
     head_lr_multiplier: Weight = 1.0
     final_lr_share: Annotated[float, Field(ge=0, le=1)] = 0.01

@@ -54,14 +54,14 @@ class SampleCache:
         """RGB and classes. They may be read-only."""
         sample, size = self.samples[index], self.sizes[index]
         if index >= self.kept:
-            return self._decode(sample)
+            return sample.read(self.labels)
         sample.require_files()
         start, end = self.starts[index], self.starts[index + 1] - SEAL
         seal = digest(stamp(path) for path in (sample.image, sample.mask) if path).encode()
         if os.pread(self.descriptor, SEAL, end) == seal:
             image, mask = np.split(self._bytes[start:end], [3 * math.prod(size)])
             return image.reshape(*size, 3), mask.reshape(size)
-        image, mask = self._decode(sample)
+        image, mask = sample.read(self.labels)
         if mask.shape == size:
             with suppress(OSError):  # on a full disk the slot stays unsealed
                 os.pwrite(self.descriptor, bytes(SEAL), end)
@@ -72,10 +72,6 @@ class SampleCache:
     def close(self) -> None:
         vars(self).pop("_bytes", None)
         os.close(self.descriptor)
-
-    def _decode(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        image, raw = sample.read()
-        return image, self.labels.encode(raw, sample.mask)
 
     @cached_property
     def _bytes(self) -> np.ndarray:

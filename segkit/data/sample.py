@@ -8,6 +8,7 @@ import numpy as np
 
 from segkit.errors import InputError
 from segkit.images import make_upright, open_image, orientation, read_image, read_mask
+from segkit.labels import LabelSpace
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +36,11 @@ class Sample:
         raw = self.draw() if self.draw else read_mask(self.mask)
         return make_upright(raw, self._orientation()) if self.mask_as_stored else raw
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, labels: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
+        """RGB, and the mask as classes."""
         raw, image = self.read_mask(), read_image(self.image)
         self.require_same_size(image, raw)
-        return image, raw
+        return image, labels.encode(raw, self.mask)
 
     def require_same_size(self, image: np.ndarray, raw: np.ndarray) -> None:
         if raw.shape != image.shape[:2]:

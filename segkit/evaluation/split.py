@@ -92,8 +92,7 @@ def tally_predictions(
         if sample.mask is None:
             image = read_image(sample.image)
             return sample, image, np.full(image.shape[:2], IGNORE, np.uint8)
-        image, raw = sample.read()
-        return sample, image, labels.encode(raw, sample.mask)
+        return sample, *sample.read(labels)
 
     def tallies(share: Sequence[Sample]) -> Iterator[Tally]:
         for sample, image, truth in map_ahead(read, share):

@@ -29,11 +29,8 @@ def normalisation(encoder: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def build_encoder(config: ModelConfig) -> Any:
-    """A module from normalised images to the features of its last two stages, with random weights.
-
-    With `model.detail`, the features of the fourth from last, at stride 4, come first.
-    """
-    stages = (-4, -2, -1) if config.detail else (-2, -1)
+    """From normalised images to the features of the last two stages, or four with `model.detail`. Random weights."""
+    stages = (-4, -3, -2, -1) if config.detail else (-2, -1)
     try:
         encoder: Any = timm.create_model(
             config.encoder, features_only=True, output_stride=config.output_stride, out_indices=stages

@@ -60,39 +60,50 @@ class Classifier(nn.Conv2d):
             return super().forward(self.dropout(x).to(self.weight.dtype))
 
 
-class Detail(nn.Module):
-    """The head's result, upsampled and joined with the encoder's features at stride 4, where edges are still sharp."""
+class _Rung(nn.Module):
+    """A coarse map, upsampled and joined with a finer one."""
 
-    def __init__(self, fine_channels: int, channels: int) -> None:
+    def __init__(self, fine_channels: int, channels: int, width: int) -> None:
         super().__init__()
-        self.width = max(channels // 2, 1)
-        self.fine = CBR(fine_channels, self.width, 1, activation_layer=None)
-        self.coarse = CBR(channels, self.width, 1, activation_layer=None)
-        self.join = CBR(self.width, self.width)
+        self.fine = CBR(fine_channels, width, 1, activation_layer=None)
+        self.coarse = CBR(channels, width, 1, activation_layer=None) if channels != width else nn.Identity()
+        self.join = CBR(width, width)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
         upsampled = F.interpolate(self.coarse(coarse), fine.shape[2:], mode="bilinear")
         return self.join((self.fine(fine) + upsampled).relu_())
 
 
+class Detail(nn.Module):
+    """Joins the head's result with the encoder's features at strides 8 and 4, where edges are still sharp."""
+
+    def __init__(self, channels: list[int], width: int) -> None:
+        super().__init__()
+        self.width = max(width // 2, 1)
+        self.at_8, self.at_4 = _Rung(channels[1], width, width), _Rung(channels[0], width, self.width)
+
+    def forward(self, features: list[Tensor], x: Tensor) -> Tensor:
+        return self.at_4(features[0], self.at_8(features[1], x))
+
+
 class FCNHead(nn.Module):
     """Two convolutions with a block between them, then a third over their input and result."""
 
-    def __init__(self, fine_channels: int, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+    def __init__(self, channels: list[int], width: int, classes: int, config: ModelConfig) -> None:
         super().__init__()
-        self.before = CBR(channels, width)
+        self.before = CBR(channels[-1], width)
         self.block = BLOCKS[config.head](width, config)
         self.after = CBR(width, width)
-        self.fuse = CBR(channels + width, width)
+        self.fuse = CBR(channels[-1] + width, width)
         use_fast_convolutions(self.fuse)  # which then takes a list for a concatenation
-        self.detail = Detail(fine_channels, width) if config.detail else None
+        self.detail = Detail(channels, width) if config.detail else None
         self.classifier = Classifier(self.detail.width if self.detail else width, classes, config.dropout)
         self.embedding = nn.Conv2d(width, EMBEDDING_CHANNELS, 1) if config.category_consistent else None
 
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
         attended = self.block(self.before(features[-1]))
         fused = self.fuse([features[-1], self.after(attended)])
-        outputs = {"main": self.classifier(self.detail(features[0], fused) if self.detail else fused)}
+        outputs = {"main": self.classifier(self.detail(features, fused) if self.detail else fused)}
         if self.training and self.embedding:
             outputs["embedding"] = self.embedding(attended)
         return outputs
@@ -104,7 +115,7 @@ class FCNHead(nn.Module):
 class DualHead(nn.Module):
     """DANet: a position branch and a channel branch, summed. In training, each of two is also classified alone."""
 
-    def __init__(self, fine_channels: int, channels: int, width: int, classes: int, config: ModelConfig) -> None:
+    def __init__(self, channels: list[int], width: int, classes: int, config: ModelConfig) -> None:
         super().__init__()
         blocks = {
             "position": PositionAttention(width, config.position_reduction),
@@ -112,9 +123,9 @@ class DualHead(nn.Module):
         }
         names = [name for name in blocks if config.danet_branches in (name, "both")]
         self.branches: Any = nn.ModuleDict(
-            {name: nn.Sequential(CBR(channels, width), blocks[name], CBR(width, width)) for name in names}
+            {name: nn.Sequential(CBR(channels[-1], width), blocks[name], CBR(width, width)) for name in names}
         )
-        self.detail = Detail(fine_channels, width) if config.detail else None
+        self.detail = Detail(channels, width) if config.detail else None
         self.classifier = Classifier(self.detail.width if self.detail else width, classes, config.dropout)
         self.branch_classifiers = nn.ModuleDict(
             {name: Classifier(width, classes, config.dropout) for name in names if len(names) > 1}
@@ -124,7 +135,7 @@ class DualHead(nn.Module):
         results = {name: branch(features[-1]) for name, branch in self.branches.items()}
         first, *others = results.values()
         fused = sum(others, first)
-        outputs = {"main": self.classifier(self.detail(features[0], fused) if self.detail else fused)}
+        outputs = {"main": self.classifier(self.detail(features, fused) if self.detail else fused)}
         if self.training:
             outputs |= {name: classifier(results[name]) for name, classifier in self.branch_classifiers.items()}
         return outputs
@@ -138,7 +149,7 @@ class DualHead(nn.Module):
 
 def build_head(channels: list[int], classes: int, config: ModelConfig) -> nn.Module:
     head = DualHead if config.head == "danet" else FCNHead
-    return head(channels[0], channels[-1], config.width or max(channels[-1] // 4, 1), classes, config)
+    return head(channels, config.width or max(channels[-1] // 4, 1), classes, config)
 
 
 def build_auxiliary_head(channels: int, classes: int, config: ModelConfig) -> nn.Module:

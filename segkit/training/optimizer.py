@@ -1,39 +1,59 @@
-"""The optimiser, its schedule, and the running average of the weights."""
+"""The optimisers, their schedule, and the running average of the weights."""
 
 import copy
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from segkit.config import TrainConfig
 from segkit.models import Segmenter
+from segkit.training.muon import Muon
+
+MUON_CHANNELS = 32
+"""Layers with fewer inputs or outputs, such as the stem and depthwise convolutions, stay with AdamW."""
 
 
-def build_optimizer(model: Segmenter, config: TrainConfig) -> torch.optim.Optimizer:
-    pretrained, groups = model.pretrained_parameters(), defaultdict(list)
-    for parameter in model.parameters():
-        multiplier = 1.0 if parameter in pretrained else config.head_lr_multiplier
-        # The published SGD recipe decays everything. AdamW's far stronger decay spares biases and scales.
-        decays = config.optimizer == "sgd" or parameter.ndim > 1
-        groups[multiplier, config.weight_decay * decays].append(parameter)
-    settings = [{"params": group, "multiplier": key[0], "weight_decay": key[1]} for key, group in groups.items()]
+def build_optimizers(
+    model: nn.Module, config: TrainConfig, pretrained: Collection[Tensor], classifiers: Collection[nn.Module]
+) -> dict[str, torch.optim.Optimizer]:
+    """By their names in the resume state. Each parameter belongs to one."""
+
+    def grouped(parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
+        groups = defaultdict(list)
+        for parameter in parameters:
+            multiplier = 1.0 if parameter in pretrained else config.head_lr_multiplier
+            # The published SGD recipe decays everything. AdamW's far stronger decay spares biases and scales.
+            decays = config.optimizer == "sgd" or parameter.ndim > 1
+            groups[multiplier, config.weight_decay * decays].append(parameter)
+        return [{"params": group, "multiplier": key[0], "weight_decay": key[1]} for key, group in groups.items()]
+
     if config.optimizer == "sgd":
-        optimizer = torch.optim.SGD(settings, config.lr, momentum=config.momentum, fused=True)
+        optimizer = torch.optim.SGD(grouped(model.parameters()), config.lr, momentum=config.momentum, fused=True)
         # torch would make these in the first step, and leave them unwritten if that step is skipped.
         for parameter in model.parameters():
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return optimizer
-    return torch.optim.AdamW(settings, config.lr, betas=(config.momentum, 0.999), fused=True)
+        return {"optimizer": optimizer}
+    wide = _wide_weights(model, classifiers) if config.optimizer == "muon" else set()
+    matrices, others = (grouped(p for p in model.parameters() if (p in wide) == kind) for kind in (True, False))
+    adamw = torch.optim.AdamW(others, config.lr, betas=(config.momentum, 0.999), fused=True)
+    return {"optimizer": adamw, **({"muon": Muon(matrices, config.lr, config.momentum)} if wide else {})}
 
 
-def descend(optimizer: Any, rate: float, unless: Tensor) -> None:
-    """One update. A fused optimiser reads `found_inf` on the device, so the host need not know whether it happens."""
-    for group in optimizer.param_groups:
-        group["lr"] = rate * group["multiplier"]
-    optimizer.found_inf = unless.float()
-    optimizer.step()
+def _wide_weights(model: nn.Module, classifiers: Collection[nn.Module]) -> set[Tensor]:
+    layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear))
+    return {x.weight for x in layers if x not in classifiers and min(x.weight.shape[:2]) >= MUON_CHANNELS}
+
+
+def descend(optimizers: Iterable[Any], rate: float, unless: Tensor) -> None:
+    """One update. The optimisers read `found_inf` on the device, so the host need not know whether it happens."""
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate * group["multiplier"]
+        optimizer.found_inf = unless.float()
+        optimizer.step()
 
 
 def learning_rate(step: int, config: TrainConfig) -> float:
@@ -43,7 +63,7 @@ def learning_rate(step: int, config: TrainConfig) -> float:
     return config.lr * warmth * (config.final_lr_share + (1 - config.final_lr_share) * decay)
 
 
-def float_state(model: torch.nn.Module) -> list[Tensor]:
+def float_state(model: nn.Module) -> list[Tensor]:
     return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
 
 

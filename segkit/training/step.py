@@ -17,7 +17,7 @@ from segkit.inference.networks import as_input
 from segkit.models import Segmenter, resnet
 from segkit.ops.hardware import Hardware, tuned_convolutions
 from segkit.training.losses import Loss
-from segkit.training.optimizer import WeightAverage, build_optimizer, descend, learning_rate
+from segkit.training.optimizer import WeightAverage, build_optimizers, descend, learning_rate
 
 PATIENCE = 10
 """This many non-finite steps in a row end the run."""
@@ -56,7 +56,8 @@ class Learner:
         if self.config.compile:
             self.network.compile()
         self.loss = Loss(config, class_weights, hardware.device)
-        self.optimizer = build_optimizer(model, self.config)
+        pretrained, classifiers = model.pretrained_parameters(), model.classifiers().values()
+        self.optimizers = build_optimizers(model, self.config, pretrained, classifiers)
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
         self.coarse_steps = int(self.config.coarse_share * self.config.steps) if model.can_run_coarser() else 0
@@ -78,11 +79,12 @@ class Learner:
         batch_weight = distributed.summed(self.loss.pixel_weights(masks).sum())
         before = self._copy_of_statistics()
         loss = self.gradients(step, as_input(images, self.hardware.device), masks, batch_weight)
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers.values():
+            self.scaler.unscale_(optimizer)
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
         # Times 0, a finite norm adds nothing to the loss, and any other makes it NaN on every process.
         loss = distributed.summed(loss + 0 * nn.utils.get_total_norm(gradients + self.statistics))
-        descend(self.optimizer, rate, unless=~loss.isfinite() | (batch_weight == 0))
+        descend(self.optimizers.values(), rate, unless=~loss.isfinite() | (batch_weight == 0))
         self.scaler.update()
 
         # The one wait for a GPU, with all of the step's work already queued.
@@ -99,7 +101,7 @@ class Learner:
 
     def gradients(self, step: int, images: Tensor, masks: Tensor, batch_weight: Tensor) -> Tensor:
         """Leave the whole batch's gradient on the parameters. Returns this process's share of the loss."""
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         total, parts, processes = batch_weight.new_zeros(()), self.config.accumulate, distributed.world_size()
         for part, (some_images, some_masks) in enumerate(zip(images.chunk(parts), masks.chunk(parts), strict=True), 1):
             with tuned_convolutions(), ExitStack() as stack:
@@ -144,7 +146,7 @@ class Learner:
             )
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+        parts = {"model": self.model, **self.optimizers, "scaler": self.scaler}
         return parts | ({"average": self.average.model} if self.average else {})
 
     def state_dict(self) -> dict[str, Any]:

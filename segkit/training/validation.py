@@ -44,8 +44,8 @@ def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: R
     examples = []
     for kind, samples in (("best", ranked[len(worst) :][::-1][:EXAMPLES]), ("worst", worst)):
         for number, sample in enumerate(samples, 1):
-            image, raw = sample.read()
-            picture = comparison(image, plan.labels.encode(raw, sample.mask), predictor.predict(image), plan.labels)
+            image, truth = sample.read(plan.labels)
+            picture = comparison(image, truth, predictor.predict(image), plan.labels)
             write_atomically(run.example(kind, number), encode_jpeg(picture), sync=False)
             examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
     write_atomically(run.scores, json.dumps({**scores, "colors": plan.labels.colors, "examples": examples}).encode())
