@@ -1,7 +1,7 @@
-"""Does mmsegmentation reach 65 mIoU on CamVid in twice the time that a run of camvid/ccnet_r18 took to?
+"""How many times as long as a run of camvid/ccnet_r18 does mmsegmentation need to reach 65 mIoU on CamVid?
 
-It gets the run's ImageNet weights, batch, crop, scales, zoom, optimiser and rates, and the whole schedule within its
-time. It has neither aimed crops nor Dice, so it gets segkit's class weights in their place.
+It gets the run's ImageNet weights, batch, crop, scales, zoom, optimisers and rates, and for each allowance a whole
+schedule. It has neither aimed crops nor Dice, so it gets segkit's class weights in their place.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import segkit
 from segkit.evaluation import ConfusionMatrix
 from segkit.ops.hardware import Hardware
 from segkit.runs import Run
-from segkit.training.optimizer import learning_rate
+from segkit.training.optimizer import build_optimizers, descend, learning_rate
 from segkit.training.plan import Plan, make_plan
 
 GOAL, VOID = 0.65, 11
@@ -81,20 +81,14 @@ def their_miou(model: Any, plan: Plan) -> float:
 
 def train_theirs(plan: Plan, hardware: Hardware, allowed: float) -> tuple[Any, int]:
     model, config, batches = their_model(plan).to(hardware.device).train(), plan.config.train, their_batches(plan)
-    groups = [
-        {
-            "params": [parameter for parameter in part.parameters() if (parameter.ndim > 1) == decays],
-            "weight_decay": config.weight_decay * decays,
-            "multiplier": 1 if part is model.backbone else config.head_lr_multiplier,
-        }
-        for part in (model.backbone, model.decode_head, model.auxiliary_head)
-        for decays in (True, False)
-    ]
-    wrapper, steps, started = peer.wrap(torch.optim.AdamW(groups), hardware), 0, time.perf_counter()
+    classifiers = [model.decode_head.conv_seg, model.auxiliary_head.conv_seg]
+    optimizers = build_optimizers(model, config, set(model.backbone.parameters()), classifiers).values()
+    steps, started = 0, time.perf_counter()
     while (share := (time.perf_counter() - started) / allowed) < 1:
-        for group in wrapper.optimizer.param_groups:
-            group["lr"] = group["multiplier"] * learning_rate(1 + int(config.steps * share), config)
-        peer.train_step(model, next(batches), wrapper, hardware)
+        model.zero_grad()
+        loss = peer.loss(model, next(batches))
+        loss.backward()
+        descend(optimizers, learning_rate(1 + int(config.steps * share), config), unless=~loss.isfinite())
         steps += 1
     return model, steps
 
@@ -102,7 +96,7 @@ def train_theirs(plan: Plan, hardware: Hardware, allowed: float) -> tuple[Any, i
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="made on this machine")
-    parser.add_argument("--multiple", type=float, default=2, help="of segkit's time")
+    parser.add_argument("--multiples", type=float, nargs="+", default=[2, 4, 8], help="of segkit's time, tried in turn")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     ours = next((line for line in Run(arguments.run).read_metrics() if line.get("miou", 0) >= GOAL), None)
@@ -110,7 +104,11 @@ if __name__ == "__main__":
         parser.error(f"no validation of {arguments.run} reached {GOAL:.0%}")
     print(processor())
     print(f"segkit: {100 * ours['miou']:.1f} mIoU after {ours['step']:,} steps and {ours['seconds']:,.0f} s")
-    defaults, seconds = Hardware.choose(precision="fp32"), arguments.multiple * ours["seconds"]
+    defaults = Hardware.choose(precision="fp32")
     recipe = make_plan(segkit.load_config(arguments.run, {"loss.class_balance": CLASS_BALANCE}), defaults)
-    theirs, count = train_theirs(recipe, defaults, seconds)
-    print(f"mmsegmentation: {100 * their_miou(theirs, recipe):.1f} mIoU after {count:,} steps and {seconds:,.0f} s")
+    for seconds in (multiple * ours["seconds"] for multiple in arguments.multiples):
+        theirs, count = train_theirs(recipe, defaults, seconds)
+        miou = their_miou(theirs, recipe)
+        print(f"mmsegmentation: {100 * miou:.1f} mIoU after {count:,} steps and {seconds:,.0f} s", flush=True)
+        if miou >= GOAL:
+            break

@@ -44,7 +44,7 @@ def block(twins: Twins, size: Size, side: Side) -> Work:
 
         return work
 
-    work_on((8, 8))()  # so that loading the libraries' code does not count as the block's memory
+    work_on((24, 24))()  # so that loading the libraries' code does not count as the block's memory
     return work_on(size)
 
 

@@ -98,13 +98,17 @@ def wrap(optimizer: torch.optim.Optimizer, hardware: Any) -> Any:
     return OptimWrapper(optimizer)
 
 
+def loss(model: Any, batch: Any) -> torch.Tensor:
+    return model.parse_losses(model(**model.data_preprocessor(batch, True), mode="loss"))[0]
+
+
 def train_step(model: Any, batch: Any, wrapper: Any, hardware: Any) -> float:
     if hardware.device.type == "cuda":
         return model.train_step(batch, wrapper)["loss"].item()
     with hardware.autocast():
-        loss, _ = model.parse_losses(model(**model.data_preprocessor(batch, True), mode="loss"))
-    wrapper.update_params(loss)
-    return loss.item()
+        value = loss(model, batch)
+    wrapper.update_params(value)
+    return value.item()
 
 
 def predict_file(checkpoint: str, image: str, device: str, precision: str, out: str) -> None:

@@ -8,18 +8,12 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from segkit.config import Config, parse_config
+from segkit.config.schema import INCIDENTAL_KEYS
 from segkit.errors import InputError
 from segkit.labels import LabelSpace
 
 FORMAT_VERSION = 1
 KEY = "segkit"
-
-# Paths tell of this machine and mean nothing on another. The other keys have no bearing on the weights.
-_LEFT_OUT = {
-    "data": {"root", "class_list", "workers", "cache_gb"},
-    "model": {"pretrained"},
-    "train": {"checkpoint_every", "checkpoint_activations", "compile", "tensorboard"},
-}
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Card:
     """Where the data had no validation split: hashes of the images that were set aside as one."""
 
     def to_metadata(self) -> dict[str, str]:
-        config = self.config.model_dump(mode="json", exclude=_LEFT_OUT)
+        config = self.config.model_dump(mode="json", exclude=INCIDENTAL_KEYS)  # paths would tell of this machine
         card = {"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels), "held_out": self.held_out}
         return {KEY: json.dumps(card)}
 

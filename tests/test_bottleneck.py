@@ -1,28 +1,33 @@
 """The fused bottlenecks against timm's own, in float64."""
 
 import copy
+import weakref
+from contextlib import nullcontext
 
 import pytest
 import torch
 from generated import enliven, live_model, smooth_image
 from timm.models.resnet import Bottleneck, ResNet
 
+from segkit.attention import NonLocal
 from segkit.inference.networks import TorchNetwork
 from segkit.models import resnet
 from segkit.ops.hardware import Hardware
+from segkit.ops.recompute import recomputable, recomputing
 
 
-@pytest.mark.parametrize("mode", ["training", "frozen", "checkpointed"])
+@pytest.mark.parametrize("mode", ["training", "frozen", "checkpointed", "recomputed"])
 @pytest.mark.parametrize("channels", [(16, 8, 16, 16), (16, 16, 16, 16)])
 def test_training_gives_the_same_features_gradients_and_statistics(mode, channels):
-    plain = enliven(ResNet(Bottleneck, (3, 1, 2, 2), channels=channels, output_stride=8, num_classes=0))
+    plain = enliven(ResNet(Bottleneck, (5, 1, 3, 2), channels=channels, output_stride=8, num_classes=0))
     fused = copy.deepcopy(plain).to(memory_format=torch.channels_last)
     resnet.fuse_bottlenecks(fused)
     if mode == "checkpointed":
         resnet.checkpoint_activations(fused)
     images, results = torch.randn(2, 3, 33, 49).to(memory_format=torch.channels_last), []
     for model, dtype in ((fused, torch.float32), (plain.double(), torch.float64)):
-        features = model.train(mode != "frozen").forward_intermediates(images.to(dtype), intermediates_only=True)
+        with recomputing() if mode == "recomputed" else nullcontext():
+            features = model.train(mode != "frozen").forward_intermediates(images.to(dtype), intermediates_only=True)
         statistics = [buffer.clone() for buffer in model.buffers()]
         torch.manual_seed(1)
         loss = sum((feature * torch.randn(feature.shape)).sum() for feature in features)
@@ -39,3 +44,39 @@ def test_inference_in_place_spares_the_features_that_the_head_needs(precision, t
         expected = model.outputs(torch.from_numpy(image).permute(2, 0, 1)[None] / 255)["main"]
     actual = TorchNetwork(model, Hardware.choose("cpu", precision))(image[None])
     assert (actual - expected).norm() < tolerance * expected.norm()
+
+
+def test_recomputing_frees_results_and_changes_no_bit():
+    model, results = enliven(ResNet(Bottleneck, (5, 1, 1, 1), channels=(8, 8, 8, 8), num_classes=0)).train(), []
+    resnet.fuse_bottlenecks(model.to(memory_format=torch.channels_last))
+    for block in model.layer1:
+        block.register_forward_hook(lambda block, inputs, y: results.append(weakref.ref(y.untyped_storage())))
+    images = torch.randn(2, 3, 64, 64)
+    wanted = torch.autograd.grad(model(images).square().sum(), list(model.parameters()))
+    with recomputing():
+        loss = model(images).square().sum()
+    assert [result() is None for result in results[5:]] == [False, True, True, False, False]
+    torch.testing.assert_close(torch.autograd.grad(loss, list(model.parameters())), wanted, atol=0, rtol=0)
+
+
+def test_a_result_that_was_changed_in_place_is_kept_and_not_remade():
+    weight = torch.ones(3, requires_grad=True)
+    with recomputing():
+        loss = (weight * recomputable(torch.neg, torch.arange(3.0)).add_(5)).sum()
+    assert torch.autograd.grad(loss, weight)[0].tolist() == [5, 4, 3]
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_non_local_in_training_is_the_same_with_its_norm_folded(layout, momentum):
+    block, results = enliven(NonLocal(16, scale=False)).train(), []
+    block.out[1].momentum = momentum
+    for layer in (block.theta, block.phi, block.g):
+        torch.nn.init.normal_(layer.weight, std=0.25)
+    x, cotangent = torch.randn(2, 2, 16, 7, 9)
+    for dtype in (torch.float32, torch.float64):
+        own, given = copy.deepcopy(block).to(dtype), x.to(dtype, memory_format=layout, copy=True).requires_grad_()
+        y, grad = own(given), cotangent.to(dtype, copy=True)
+        results.append([y, *own.buffers(), *torch.autograd.grad(y, [given, *own.parameters()], grad), grad, given])
+    torch.testing.assert_close(*results, atol=5e-4, rtol=1e-3, check_dtype=False)
+    assert ("Convolution" in type(results[0][0].grad_fn).__name__) == bool(momentum)

@@ -36,7 +36,7 @@ def batch():
 def learnt(learner):
     state = copy.deepcopy(learner.state_dict())
     weights = {name: tensor for name, tensor in state["model"].items() if "num_batches" not in name}
-    return weights, state["average"], state["optimizer"]["state"]
+    return weights, state["average"], state["optimizer"]["state"], state["muon"]["state"]
 
 
 def test_a_batch_with_every_pixel_ignored_changes_nothing(learner):
@@ -62,7 +62,9 @@ def test_a_skipped_first_step_leaves_sgd_without_momentum(tiny):
     config = tiny("train.steps=100", "train.optimizer=sgd")
     learner = Learner(Segmenter(config.model, 3), config, torch.ones(3), Hardware.choose("cpu", "fp32"))
     learner.step(1, batch()[0], torch.full((2, 32, 32), 255, dtype=torch.uint8))
-    assert {state["momentum_buffer"].abs().sum().item() for state in learner.optimizers["optimizer"].state.values()} == {0}
+    assert {
+        state["momentum_buffer"].abs().sum().item() for state in learner.optimizers["optimizer"].state.values()
+    } == {0}
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])

@@ -1,3 +1,5 @@
+import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -9,10 +11,11 @@ from hypothesis import strategies as st
 from test_attention import LargestTensor
 
 from segkit.errors import InputError
-from segkit.ops import winograd
+from segkit.ops import memory, winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
 from segkit.ops.hardware import Hardware
+from segkit.ops.memory import fresh
 from segkit.ops.upsampling import best_class
 
 
@@ -25,7 +28,7 @@ def test_winograd_is_a_convolution_of_the_joined_maps(batch, height, width, dila
     expected = F.conv2d(
         torch.cat(parts, 1).double(), weight.double(), bias.double(), padding=dilation, dilation=dilation
     )
-    with patch.multiple(winograd, TILES_A_BAND=tiles, CHANNELS_A_PIECE=3):
+    with patch.multiple(winograd, TILES_A_BAND=tiles, CHANNELS_A_PIECE=3), patch.object(memory, "LEAST_MAPPED", 4096):
         actual, cotangent = winograd.winograd_conv(parts, weight, bias, dilation).mul_(1), torch.randn(expected.shape)
         results = [
             [y, *torch.autograd.grad(y, (*parts, weight, bias), cotangent.to(y.dtype))] for y in (actual, expected)
@@ -45,6 +48,18 @@ def test_scratch_memory_carries_nothing_between_calls_threads_or_modes():
     with ThreadPoolExecutor(4) as pool:
         actual = torch.cat(list(pool.map(convolve, maps)))
     torch.testing.assert_close(actual, F.conv2d(maps[:, 0], weight, padding=2, dilation=2), atol=2e-3, rtol=0)
+
+
+def test_a_large_result_outlives_its_name_and_is_private_to_a_forked_child():
+    tail = fresh(torch.empty(0, dtype=torch.float64), 3, 500_000).fill_(7)[2, -2:]
+    gc.collect()
+    if (child := os.fork()) == 0:
+        tail.numpy()[:] = 0
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert (tail.tolist(), tail.dtype) == ([7, 7], torch.float64)
+    with pytest.raises((MemoryError, RuntimeError), match=r"bytes"):
+        fresh(tail, 1 << 57)
 
 
 sides = st.tuples(st.integers(1, 20), st.integers(1, 300))

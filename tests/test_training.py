@@ -71,7 +71,7 @@ def test_a_compiled_model_trains_to_the_same_weights(tiny, tmp_path, monkeypatch
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda function: compile(function, backend=backend))
-    keys = ("train.optimizer=sgd", "train.steps=2", "train.coarse_share=0.5")
+    keys = ("train.optimizer=sgd", "train.steps=2", "model.output_stride=8", "train.coarse_share=0.5")
     plain, compiled = (trained(tiny(*keys, f"train.compile={on}"), tmp_path / on) for on in ("false", "true"))
     torch.testing.assert_close(compiled, plain, atol=1e-4, rtol=1e-3)
     assert len(graphs) == 2  # the whole model, at each stride

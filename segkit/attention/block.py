@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from segkit.ops.layout import as_map
+
 
 class AttentionBlock(nn.Module):
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
@@ -11,16 +13,6 @@ class AttentionBlock(nn.Module):
 
 def projection(channels: int, to: int) -> nn.Conv2d:
     return nn.Conv2d(channels, max(to, 1), 1)
-
-
-def as_positions(x: Tensor) -> Tensor:
-    """[B,C,H,W] to [B,N,C]. For a channels-last tensor this copies nothing."""
-    return x.permute(0, 2, 3, 1).flatten(1, 2)
-
-
-def as_map(positions: Tensor, like: Tensor) -> Tensor:
-    """[B,N,C] to [B,C,H,W]."""
-    return positions.reshape(like.shape[0], like.shape[2], like.shape[3], positions.shape[-1]).permute(0, 3, 1, 2)
 
 
 def plus(new: Tensor, x: Tensor) -> Tensor:

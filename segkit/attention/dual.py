@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, as_map, as_positions, plus, projection
+from segkit.attention.block import AttentionBlock, plus, projection
 from segkit.ops.global_attention import softmax_attention
 from segkit.ops.hardware import at_least_float32, without_autocast
+from segkit.ops.layout import as_map, as_positions
 from segkit.ops.projection import project
 
 

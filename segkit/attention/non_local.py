@@ -2,8 +2,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, as_map, as_positions, projection
+from segkit.attention.block import AttentionBlock, projection
+from segkit.ops.bottleneck import add_normalised
 from segkit.ops.global_attention import linear_attention, rectified_sum_attention, softmax_attention
+from segkit.ops.layout import as_map, as_positions
 from segkit.ops.projection import project
 
 MODES = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
@@ -55,7 +57,7 @@ class NonLocal(AttentionBlock):
             y = rectified_sum_attention(theta @ self.w[0], phi @ self.w[1], g)
         else:
             y = softmax_attention(theta, phi, g, self.scale)
-        return x + self.out(as_map(y, x))
+        return add_normalised(x, self.out, as_map(y, x))
 
     def _pool(self, x: Tensor) -> Tensor:
         # Repeating an odd last row or column keeps it among the keys, and lets a 1x1 map through.

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, as_map, as_positions
+from segkit.attention.block import AttentionBlock
 from segkit.ops.hardware import at_least_float32
+from segkit.ops.layout import as_map, as_positions
 
 VARIANTS = ("S", "C", "C-S", "S-C")
 

@@ -181,6 +181,13 @@ class Config(Section):
     """The keys that were set to `auto`. Training picks their values from the data."""
 
 
+INCIDENTAL_KEYS = {
+    "data": {"root", "class_list", "workers", "cache_gb"},
+    "model": {"pretrained"},
+    "train": {"checkpoint_every", "checkpoint_activations", "compile", "tensorboard"},
+}
+"""These say where files lie, or how the work is done, and have no bearing on its result."""
+
 AUTO_KEYS = (
     *("model.encoder", "model.head", "model.detail", "data.zoom", "loss.class_balance", "test.tile"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),

@@ -8,6 +8,7 @@ from timm.models import FeatureListNet
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from segkit.models.chains import FusedChain
 from segkit.models.resnet import RESIDUAL_BLOCKS
 from segkit.models.segmenter import Segmenter
 from segkit.ops.convolution import PLAIN_CONVOLUTIONS
@@ -33,7 +34,9 @@ def _foldable(model: nn.Module) -> Iterator[tuple[nn.Module, nn.Conv2d, str]]:
     for parent in model.modules():
         if isinstance(parent, _CHAINS):
             for (_, before), (name, after) in pairwise(parent.named_children()):
-                while type(before) is nn.Sequential and len(before):  # a deep stem ends in a bare convolution
+                while type(before) in (nn.Sequential, FusedChain) and len(
+                    before
+                ):  # a deep stem ends in a bare convolution
                     before = before[-1]
                 if type(before) in PLAIN_CONVOLUTIONS and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
                     yield parent, before, name  # type: ignore[misc]

@@ -14,7 +14,8 @@ from segkit.attention import CBAM, SqueezeExcite
 from segkit.config import ModelConfig
 from segkit.errors import InputError
 from segkit.models.heads import build_non_local
-from segkit.ops.bottleneck import close_bottleneck, open_bottleneck
+from segkit.ops.batch_norm import norm_relu
+from segkit.ops.bottleneck import close_bottleneck, normalised, open_bottleneck
 
 RESIDUAL_BLOCKS = (BasicBlock, Bottleneck)
 GATES: dict[str, type[SqueezeExcite | CBAM]] = {"se": SqueezeExcite, "cbam": CBAM}
@@ -79,13 +80,13 @@ def apply_multi_grid(encoder: nn.Module, dilations: tuple[int, ...]) -> None:
 
 
 class _FusedBottleneck(Bottleneck):
-    private = False
+    private = remade = False
 
     def forward(self: Any, x: Tensor) -> Tensor:
         y, x = open_bottleneck(x, self.conv1)
-        y = self.act2(self.bn2(self.conv2(self.act1(self.bn1(y)))))
-        shortcut = x if self.downsample is None else self.downsample(x)
-        return close_bottleneck(y, self.conv3, self.bn3, shortcut, self.private)
+        y = norm_relu(self.conv2(norm_relu(y, self.bn1)), self.bn2)
+        shortcut = x if self.downsample is None else normalised(self.downsample, x)
+        return close_bottleneck(y, self.conv3, self.bn3, shortcut, private=self.private, remade=self.remade)
 
 
 def _is_plain_bottleneck(block: Any) -> bool:
@@ -99,10 +100,11 @@ def fuse_bottlenecks(encoder: nn.Module) -> None:
     """Only for segkit's own use of a model: hooks on a fused block's 1x1 convolutions would never be called."""
     for stage in _stages(encoder):
         blocks: list[Any] = list(stage)
-        for block, following in zip_longest(blocks, blocks[1:]):
+        for index, (block, following) in enumerate(zip_longest(blocks, blocks[1:])):
             # A stage's input may be a feature that the head needs, so it must not be the shortcut that is overwritten.
-            if _is_plain_bottleneck(block) and (block is not blocks[0] or block.downsample is not None):
+            if _is_plain_bottleneck(block) and (index > 0 or block.downsample is not None):
                 block.__class__, block.private = _FusedBottleneck, _is_plain_bottleneck(following)
+                block.remade = block.private and index % 3 > 0  # each from the one before; every third is kept
 
 
 class _CheckpointedStage(nn.Sequential):

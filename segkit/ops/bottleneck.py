@@ -1,23 +1,20 @@
-"""The two ends of a ResNet bottleneck on a CPU, with as few passes as can be over its wide input and result.
+"""The two ends of a residual bottleneck on a CPU, with as few passes as can be over its wide input and result.
 
-The last step is ReLU(shortcut + BatchNorm(1x1 convolution)). In training too that BatchNorm folds into the convolution:
-if x has mean m and covariance C, the channel w . x has mean w . m and variance w' C w. x is a quarter as wide as the
-result, which is then never made or stored unnormalised.
+The last step is shortcut + BatchNorm(1x1 convolution), and in a ResNet a ReLU. With the BatchNorm folded in, that is
+one call to oneDNN, and the result is never made or stored unnormalised.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from segkit.ops.batch_norm import can_fold, fold
 from segkit.ops.hardware import is_cpu_float32, is_recorded
-from segkit.ops.scratch import scratch
-
-MIN_POSITIONS_A_CHANNEL = 4
-"""With fewer, w' C w costs more than it saves."""
-
-# For oneDNN: padding, stride, dilation and groups; then the two operations that follow, each with its arguments.
-_ADD_THEN_RELU: tuple[Any, ...] = ([0, 0], [1, 1], [1, 1], 1, "add", None, "relu", [], None)
+from segkit.ops.layout import as_map, as_rows, fresh_map
+from segkit.ops.projection import Projections, is_hooked, is_only_its_weights, times
+from segkit.ops.recompute import recomputable
 
 
 def open_bottleneck(x: Tensor, convolution: nn.Conv2d) -> tuple[Tensor, Tensor]:
@@ -27,19 +24,44 @@ def open_bottleneck(x: Tensor, convolution: nn.Conv2d) -> tuple[Tensor, Tensor]:
     return convolution(x), x
 
 
-def close_bottleneck(x: Tensor, convolution: nn.Conv2d, norm: nn.Module, shortcut: Tensor, private: bool) -> Tensor:
+def close_bottleneck(
+    x: Tensor, convolution: nn.Conv2d, norm: nn.Module, shortcut: Tensor, *, private: bool, remade: bool
+) -> Tensor:
     """With `norm` folded away, this may overwrite `shortcut`.
 
     `private` promises that only the next bottleneck uses the result, whose gradient may then be overwritten too.
+    `remade` makes the result `recomputable`, which saves memory if the shortcut is too, or is kept anyway.
     """
-    weight, bias = convolution.weight, convolution.bias
+    weight = convolution.weight
     if _onednn_takes(x) and x.dtype == weight.dtype == shortcut.dtype:
         if isinstance(norm, nn.Identity) and not (weight.requires_grad or x.requires_grad):
-            return torch.ops.mkldnn._convolution_pointwise_.binary(shortcut, x, weight, bias, *_ADD_THEN_RELU)
-        enough = x[:, 0].numel() >= MIN_POSITIONS_A_CHANNEL * x.shape[1]
-        if type(norm) is nn.BatchNorm2d and norm.training and is_cpu_float32(x) and enough:
-            return _AddConvolutionRelu.apply(shortcut, x, *_fold_batch_norm(x, weight.flatten(1), norm), private)
+            return _add_convolution_(shortcut, x, weight, convolution.bias, relu=True)
+        if can_fold(x, norm):
+            return _AddConvolution.apply(shortcut, x, *fold(x, convolution, norm), True, private, remade)
     return norm(convolution(x)).add_(shortcut).relu_()
+
+
+def normalised(layers: nn.Sequential, x: Tensor) -> Tensor:
+    """layers(x), where those are mostly a 1x1 convolution and a BatchNorm, as in a shortcut that widens."""
+    if not _folds(layers, x):
+        return layers(x)
+    return Projections.apply(x, *fold(x, *layers))[0]
+
+
+def add_normalised(shortcut: Tensor, layers: nn.Sequential, x: Tensor) -> Tensor:
+    """shortcut + layers(x)."""
+    if not (_folds(layers, x) and _onednn_takes(x)):
+        return shortcut + layers(x)
+    return _AddConvolution.apply(shortcut, x, *fold(x, *layers), False, False, False)
+
+
+def _folds(layers: nn.Sequential, x: Tensor) -> bool:
+    convolution: Any = layers[0]
+    if len(layers) != 2 or not is_only_its_weights(convolution) or is_hooked(layers) or is_hooked(layers[1]):
+        return False
+    return (
+        convolution.kernel_size == convolution.stride == (1, 1) and convolution.bias is None and can_fold(x, layers[1])
+    )
 
 
 def _onednn_takes(x: Tensor) -> bool:
@@ -48,73 +70,46 @@ def _onednn_takes(x: Tensor) -> bool:
     return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def _as_rows(x: Tensor) -> Tensor:
-    """[B,C,H,W] to [positions,C]."""
-    return x.permute(0, 2, 3, 1).flatten(0, 2)
+def _add_convolution_(total: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+    # Padding, stride, dilation and groups; then the two operations that follow, each with its arguments.
+    settings: Any = ([0, 0], [1, 1], [1, 1], 1, "add", None, "relu" if relu else None, [], None)
+    return torch.ops.mkldnn._convolution_pointwise_.binary(total, x, weight, bias, *settings)
 
 
-def _as_map(rows: Tensor, like: Tensor) -> Tensor:
-    return rows.view(len(like), *like.shape[2:], -1).permute(0, 3, 1, 2)
+def _add_convolution(shortcut: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, relu: bool) -> Tensor:
+    return _add_convolution_(fresh_map(shortcut).copy_(shortcut), x, matrix[..., None, None], bias, relu)
 
 
-def _fold_batch_norm(x: Tensor, weight: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
-    """The weight and bias that give the normalised convolution of this batch. Updates the running statistics."""
-    rows = _as_rows(x)
-    input_mean, covariance = _Moments.apply(rows)
-    mean, variance = weight @ input_mean, (weight @ covariance * weight).sum(1).clamp(min=0)
-    with torch.no_grad():
-        norm.num_batches_tracked += 1
-        norm.running_mean.lerp_(mean, norm.momentum)
-        norm.running_var.lerp_(variance * len(rows) / (len(rows) - 1), norm.momentum)
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return weight * scale[:, None], norm.bias - mean * scale
-
-
-class _Moments(torch.autograd.Function):
-    """The mean and covariance of rows. Autograd would store the centred rows, and take two products for one."""
-
+class _AddConvolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor) -> tuple[Tensor, Tensor]:
-        mean = rows.mean(0)
-        ctx.save_for_backward(rows, mean)
-        centred = torch.sub(rows, mean, out=scratch("products", *rows.shape))
-        return mean, centred.T @ centred / len(rows)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad_mean: Tensor, grad_covariance: Tensor) -> Tensor:
-        rows, mean = ctx.saved_tensors
-        symmetric = (grad_covariance + grad_covariance.T) / len(rows)
-        return torch.addmm(grad_mean / len(rows) - mean @ symmetric, rows, symmetric)
-
-
-class _AddConvolutionRelu(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, shortcut: Tensor, x: Tensor, weight: Tensor, bias: Tensor, private: bool) -> Tensor:
-        ctx.private = private
-        y = torch.ops.mkldnn._convolution_pointwise.binary(x, shortcut, weight[..., None, None], bias, *_ADD_THEN_RELU)
-        ctx.save_for_backward(x, weight, y)
+    def forward(
+        ctx: Any, shortcut: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, relu: bool, private: bool, remade: bool
+    ) -> Tensor:
+        ctx.private, inputs, compute = private, (shortcut, x, matrix, bias), partial(_add_convolution, relu=relu)
+        y = recomputable(compute, *inputs) if remade else compute(*inputs)
+        ctx.save_for_backward(x, matrix, y if relu else None)
         return y
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
-        x, weight, y = ctx.saved_tensors
-        grad = torch.ops.aten.threshold_backward(grad, y, 0, grad_input=grad if ctx.private else torch.empty_like(y))
-        rows = _as_rows(grad)
-        return grad, _as_map(rows @ weight, x), rows.T @ _as_rows(x), rows.sum(0), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, matrix, y = ctx.saved_tensors
+        if y is not None:
+            grad = torch.ops.aten.threshold_backward(grad, y, 0, grad_input=grad if ctx.private else fresh_map(y))
+        rows = as_rows(grad)
+        return grad, times(grad, matrix), rows.T @ as_rows(x), rows.sum(0), None, None, None
 
 
 class _Fork(torch.autograd.Function):
     """The two gradients of x are summed in the shortcut's, so one wide tensor serves a whole stage's backward pass."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.save_for_backward(x, weight)
-        return _as_map(_as_rows(x) @ weight.T, x), x
+    def forward(ctx: Any, x: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x, matrix)
+        return times(x, matrix.T), x
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor, grad_shortcut: Tensor) -> tuple[Tensor, Tensor]:
-        (x, weight), rows = ctx.saved_tensors, _as_rows(grad)
-        return _as_map(_as_rows(grad_shortcut).addmm_(rows, weight), x), rows.T @ _as_rows(x)
+        (x, matrix), rows = ctx.saved_tensors, as_rows(grad)
+        return as_map(as_rows(grad_shortcut).addmm_(rows, matrix), x), rows.T @ as_rows(x)

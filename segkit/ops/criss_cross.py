@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from segkit.ops.hardware import at_least_float32, is_recorded, uses_triton, without_autocast
+from segkit.ops.memory import fresh
 
 MAX_KERNEL_DEPTH = 128
 """Of queries and keys: a tile of wider ones may not fit in a GPU's shared memory."""
@@ -37,7 +38,8 @@ def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 def _mix(in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
     """Weights are [B,H,W,W] and [B,W,H,H]. The columns of one image are a batch of matrices as they lie in memory."""
-    out = in_row @ value
+    out = fresh(value, *value.shape)
+    out.flatten(0, 1).baddbmm_(in_row.flatten(0, 1), value.flatten(0, 1), beta=0)
     for image in range(len(out)):
         out[image].transpose(0, 1).baddbmm_(in_column[image], value[image].transpose(0, 1))
     return out
@@ -49,7 +51,7 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
         ctx.save_for_backward(in_row, in_column, value)
-        return _mix(in_row, in_column, value).detach()  # no view, so that the caller may add to it in place
+        return _mix(in_row, in_column, value)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -26,11 +26,12 @@ def true_class_probability(logits: Tensor, target: Tensor, align_corners: bool =
     probability = logits.new_empty(target.shape)
     with without_autocast(logits):
         for patch, scores in Upsampled(logits, target.shape[1:], align_corners):
-            probability[patch] = scores.softmax(1).gather(1, _as_index(target[patch], scores))[:, 0]
+            probability[patch] = scores.softmax(1).gather(1, as_index(target[patch], scores))[:, 0]
     return probability
 
 
-def _as_index(target: Tensor, scores: Tensor) -> Tensor:
+def as_index(target: Tensor, scores: Tensor) -> Tensor:
+    """[B,1,H,W], for gathering along the classes. Ignored pixels point at the last."""
     return target[:, None].long().clamp(max=scores.shape[1] - 1)
 
 
@@ -39,7 +40,7 @@ def _in_patches(logits: Tensor, target: Tensor, weights: Tensor, align_corners: 
     upsampled = Upsampled(logits / math.log(2), target.shape[1:], align_corners)
     loss, grad = logits.new_zeros(()), logits.new_zeros(logits.shape)
     for patch, scores in upsampled:
-        index, weight = _as_index(target[patch], scores), weights[patch][:, None].to(logits.dtype)
+        index, weight = as_index(target[patch], scores), weights[patch][:, None].to(logits.dtype)
         true = scores.sub_(scores.amax(1, keepdim=True)).gather(1, index)
         total = scores.exp2_().sum(1, keepdim=True)
         loss += (weight * (total.log2() - true)).sum()

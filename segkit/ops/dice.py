@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from segkit.ops.cross_entropy import as_index
 from segkit.ops.hardware import at_least_float32, without_autocast
 from segkit.ops.upsampling import Upsampled
 
@@ -21,9 +22,8 @@ def upsampled_dice(logits: Tensor, target: Tensor, align_corners: bool = False) 
 
 def _probabilities_and_truth(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Both [b,K,rows,columns], and 0 at ignored pixels."""
-    classes, target = scores.shape[1], target[:, None]
-    labelled = (target < classes).to(scores.dtype)
-    truth = torch.zeros_like(scores).scatter_(1, target.long().clamp_(max=classes - 1), labelled)
+    labelled = (target[:, None] < scores.shape[1]).to(scores.dtype)
+    truth = torch.zeros_like(scores).scatter_(1, as_index(target, scores), labelled)
     return scores.softmax(1).mul_(labelled), truth
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segkit.ops.hardware import at_least_float32, band_elements, without_autocast
+from segkit.ops.memory import fresh
 from segkit.ops.upsampling import spans
 
 EXPORTED_BANDS = 32
@@ -70,7 +71,7 @@ def _products_in_bands(left: Tensor, right: Tensor, scale: float = 1.0) -> Itera
     """Rows of scale * left @ right', each band in the memory of the last."""
     (batch, count, _), others = left.shape, right.shape[1]
     rows = min(max(2 * band_elements(left.device) // (batch * others), 128), max(count // 4, 1))
-    memory = left.new_empty(batch * rows * others)
+    memory = fresh(left, batch * rows * others)
     for band in spans(count, rows):
         out = memory[: batch * (band.stop - band.start) * others].view(batch, -1, others)
         yield band, torch.baddbmm(out, left[:, band], right.mT, beta=0, alpha=scale, out=out)
@@ -86,7 +87,7 @@ class _BandedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         ctx.scale = scale
-        out = value.new_empty(*query.shape[:2], value.shape[2])
+        out = fresh(value, *query.shape[:2], value.shape[2])
         for band, weights in _weights_in_bands(query, key, ctx.scale):
             out[:, band] = weights.to(value.dtype) @ value
         ctx.save_for_backward(query, key, value)
@@ -97,7 +98,7 @@ class _BandedAttention(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         query, key, value = ctx.saved_tensors
         grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
-        grad_query, grad_key, grad_value = (query.new_zeros(tensor.shape) for tensor in (query, key, value))
+        grad_query, grad_key, grad_value = (fresh(query, *tensor.shape).zero_() for tensor in (query, key, value))
         with without_autocast(query):
             bands = zip(_weights_in_bands(query, key, ctx.scale), _products_in_bands(grad, value), strict=True)
             for (band, weights), (_, grad_weights) in bands:

@@ -7,40 +7,55 @@ from torch import Tensor, nn
 
 from segkit.ops.convolution import PLAIN_CONVOLUTIONS
 from segkit.ops.hardware import is_cpu_float32
+from segkit.ops.layout import as_rows, fresh_map
 
 
 def project(x: Tensor, *layers: nn.Module, gain: Tensor | None = None) -> tuple[Tensor, ...]:
     """Each layer's result for x [B,C,H,W], as [B,H,W,channels]. The last is multiplied by `gain`."""
-    plain: list[Any] = [layer for layer in layers if _is_only_its_weights(layer)]
+    plain: list[Any] = [layer for layer in layers if is_only_its_weights(layer)]
     if not is_cpu_float32(x) or len(plain) < len(layers):
         *results, last = (layer(x).permute(0, 2, 3, 1) for layer in layers)
         return *results, last if gain is None else gain * last
     parameters = [tensor for layer in plain for tensor in (layer.weight.flatten(1), layer.bias)]
     if gain is not None:  # on the weights it costs no pass over the map
         parameters[-2:] = (gain * tensor for tensor in parameters[-2:])
-    return _Projections.apply(x.permute(0, 2, 3, 1).contiguous(), *parameters)
+    results = Projections.apply(x.contiguous(memory_format=torch.channels_last), *parameters)
+    return tuple(result.permute(0, 2, 3, 1) for result in results)
 
 
-def _is_only_its_weights(layer: nn.Module) -> bool:
+def is_hooked(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks)
+
+
+def is_only_its_weights(layer: nn.Module) -> bool:
     """A layer that has been hooked, pruned or wrapped must be called."""
-    return type(layer) in PLAIN_CONVOLUTIONS and not (layer._forward_hooks or layer._forward_pre_hooks)
+    return type(layer) in PLAIN_CONVOLUTIONS and not is_hooked(layer)
 
 
-class _Projections(torch.autograd.Function):
-    """Autograd would make a gradient of x for each layer, and then sum them."""
+def times(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Each position of a map times a matrix [in,out]. Autograd does not follow it."""
+    y = fresh_map(x, matrix.shape[1])
+    if bias is None:
+        torch.mm(as_rows(x), matrix, out=as_rows(y))
+    else:
+        torch.addmm(bias, as_rows(x), matrix, out=as_rows(y))
+    return y
+
+
+class Projections(torch.autograd.Function):
+    """Takes a map, then each matrix and its bias. Autograd would make a gradient of the map for each, and sum them."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
         weights, biases = parameters[::2], parameters[1::2]
         ctx.save_for_backward(x, *weights)
-        return tuple(nn.functional.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
+        return tuple(times(x, weight.T, bias) for weight, bias in zip(weights, biases, strict=True))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         x, *weights = ctx.saved_tensors
-        grad_x, grad_parameters = torch.empty_like(x), []
-        for number, (grad, weight) in enumerate(zip(grads, weights, strict=True)):
-            rows = grad.flatten(0, 2)
-            grad_x.flatten(0, 2).addmm_(rows, weight, beta=min(number, 1))
-            grad_parameters += [rows.T @ x.flatten(0, 2), rows.sum(0)]
+        grad_x, grad_parameters = fresh_map(x), []
+        for number, (rows, weight) in enumerate(zip(map(as_rows, grads), weights, strict=True)):
+            as_rows(grad_x).addmm_(rows, weight, beta=min(number, 1))
+            grad_parameters += [rows.T @ as_rows(x), rows.sum(0)]
         return grad_x, *grad_parameters

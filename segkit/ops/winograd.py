@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segkit.ops.scratch import scratch
+from segkit.ops.layout import fresh_map
+from segkit.ops.memory import fresh, scratch
 from segkit.ops.upsampling import spans
 
 TILES_A_BAND = 512
@@ -63,8 +64,7 @@ def tiled_size(height: int, width: int, dilation: int) -> tuple[int, int]:
 
 def winograd_conv(parts: Sequence[Tensor], weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
     """`conv2d` with same-size padding, in float32, of the channels of all `parts`, each [B,C,H,W]."""
-    maps = (part.permute(0, 2, 3, 1) for part in parts)
-    return _Winograd.apply(dilation, weight, bias, *maps).permute(0, 3, 1, 2)
+    return _Winograd.apply(dilation, weight, bias, *parts)
 
 
 def _bands(x: Tensor, dilation: int) -> Iterator[Band]:
@@ -100,7 +100,7 @@ def _read(x: Tensor, band: Band, side: int, dilation: int) -> Tensor:
     (images, rows), border = band, dilation * (side == 6)
     first, window = rows.start - border, x[images, max(rows.start - border, 0) : rows.stop + border]
     batch, height, width, channels = window.shape
-    size = rows.stop - rows.start + 2 * border, width + -width % (4 * dilation) + 2 * border
+    size = rows.stop - rows.start + 2 * border, tiled_size(height, width, dilation)[1] + 2 * border
     if size != (height, width):
         padded, top = scratch("map", batch, *size, channels).zero_(), max(-first, 0)
         padded[:, top : top + height, border : border + width] = window
@@ -141,6 +141,10 @@ def _multiply(left: Tensor, right: Tensor, adding: bool = False) -> Tensor:
     return scratch("products", 36, left.shape[1], right.shape[2]).baddbmm_(left, right, beta=int(adding))
 
 
+def _channels_last(maps: Sequence[Tensor]) -> list[Tensor]:
+    return [x.permute(0, 2, 3, 1) for x in maps]
+
+
 def _as_tiles(weight: Tensor) -> Tensor:
     """[out,in,3,3] as [out,9,in]."""
     return weight.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
@@ -148,10 +152,11 @@ def _as_tiles(weight: Tensor) -> Tensor:
 
 class _Winograd(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, dilation: int, weight: Tensor, bias: Tensor | None, *parts: Tensor) -> Tensor:
-        ctx.save_for_backward(weight, *parts)
+    def forward(ctx: Any, dilation: int, weight: Tensor, bias: Tensor | None, *maps: Tensor) -> Tensor:
+        ctx.save_for_backward(weight, *maps)
         ctx.dilation = dilation
-        filters, y = _as_tiles(weight), weight.new_empty(*parts[0].shape[:3], len(weight))
+        filters, result = _as_tiles(weight), fresh_map(maps[0], len(weight))
+        y, *parts = _channels_last([result, *maps])
         for band in _bands(y, dilation):
             for number, own, channels in _pieces(parts):
                 inputs = _to_points(_INPUT, _read(parts[number][..., own], band, 6, dilation), "inputs")
@@ -160,15 +165,16 @@ class _Winograd(torch.autograd.Function):
             if bias is not None:
                 total[_EVERY_OUTPUT] += bias
             _write(_from_points(_OUTPUT, total), y, band, dilation)
-        return y
+        return result
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         """The inputs' gradient is `grad` convolved with the flipped filters. The filters' uses the same tiles of it."""
-        (weight, *parts), dilation = ctx.saved_tensors, ctx.dilation
-        filters, grad_parts = _as_tiles(weight), [part.new_empty(part.shape) for part in parts]
-        grad_filters = torch.zeros_like(filters)
+        (weight, *maps), dilation = ctx.saved_tensors, ctx.dilation
+        filters, grad_maps = _as_tiles(weight), [fresh_map(x) for x in maps]  # no views: autograd sums those anew
+        (grad, *parts), grad_parts = _channels_last([grad, *maps]), _channels_last(grad_maps)
+        grad_filters = fresh(filters, *filters.shape).zero_()
         for band in _bands(grad, dilation):
             grads = _to_points(_INPUT, _read(grad, band, 6, dilation), "inputs")
             for number, own, channels in _pieces(parts):
@@ -177,4 +183,4 @@ class _Winograd(torch.autograd.Function):
                 inputs = _to_points(_OUTPUT.T, _read(parts[number][..., own], band, 4, dilation), "others")
                 grad_filters[..., channels] += _from_points(_FLIPPED_FILTER.T, _multiply(grads.mT, inputs))
         grad_bias = grad.sum((0, 1, 2)) if ctx.needs_input_grad[2] else None
-        return None, grad_filters.unflatten(1, (3, 3)).permute(0, 3, 1, 2), grad_bias, *grad_parts
+        return None, grad_filters.unflatten(1, (3, 3)).permute(0, 3, 1, 2), grad_bias, *grad_maps

@@ -9,17 +9,15 @@ import torch
 
 from segkit import distributed
 from segkit.config import Config, differences, flatten, load_config, override
+from segkit.config.schema import INCIDENTAL_KEYS
 from segkit.errors import InputError
 from segkit.files import write_atomically
 from segkit.runs import Run
 
 FORMAT_VERSION = 1
 
-# These change how the work is done, and not its result. The data itself is compared by its fingerprint.
-MAY_CHANGE = {
-    *("name", "data.root", "data.class_list", "data.workers", "data.cache_gb", "model.pretrained"),
-    *("train.checkpoint_every", "train.checkpoint_activations", "train.compile", "train.tensorboard"),
-}
+# The data itself is compared by its fingerprint.
+MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One training step, and all that it changes."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,10 @@ from segkit.config import Config
 from segkit.errors import InputError, SegkitError
 from segkit.inference.networks import as_input
 from segkit.models import Segmenter, resnet
+from segkit.models.chains import fuse_chains
 from segkit.ops.hardware import Hardware, tuned_convolutions
+from segkit.ops.memory import Pool
+from segkit.ops.recompute import recomputing
 from segkit.training.losses import Loss
 from segkit.training.optimizer import WeightAverage, build_optimizers, descend, learning_rate
 
@@ -41,8 +44,13 @@ class Learner:
         if together and hardware.device.type == "cuda":  # torch has it only there
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         resnet.fuse_bottlenecks(model.encoder)
+        fuse_chains(model)
         if self.config.checkpoint_activations:
             resnet.checkpoint_activations(model.encoder)
+        # Checkpointing and the compiler each decide for themselves what is kept.
+        self.recomputes = hardware.device.type == "cpu" and not (
+            self.config.checkpoint_activations or self.config.compile
+        )
         self.model = model.to(hardware.device).to_channels_last().train()
         norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
         for norm in norms:
@@ -61,7 +69,7 @@ class Learner:
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
         self.coarse_steps = int(self.config.coarse_share * self.config.steps) if model.can_run_coarser() else 0
-        self.failures = 0
+        self.failures, self.pool = 0, Pool()
 
     def work_until(self, step: int) -> float:
         """In steps at the final stride. One at stride 16 takes about half as long."""
@@ -104,7 +112,7 @@ class Learner:
         self.model.zero_grad()
         total, parts, processes = batch_weight.new_zeros(()), self.config.accumulate, distributed.world_size()
         for part, (some_images, some_masks) in enumerate(zip(images.chunk(parts), masks.chunk(parts), strict=True), 1):
-            with tuned_convolutions(), ExitStack() as stack:
+            with tuned_convolutions(), self.pool.serving(), ExitStack() as stack:
                 if processes > 1 and part < parts:
                     stack.enter_context(self.network.no_sync())
                 if step <= self.coarse_steps:
@@ -119,7 +127,7 @@ class Learner:
 
     def _forward(self, images: Tensor) -> dict[str, Tensor]:
         try:
-            with self.hardware.autocast():
+            with self.hardware.autocast(), recomputing() if self.recomputes else nullcontext():
                 return self.network(images)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
