@@ -6,6 +6,7 @@ model:
   encoder: auto
   head: auto
   pretrained: true
+  output_stride: 16
   detail: auto
   dropout: 0
 augment:
@@ -15,12 +16,11 @@ train:
   steps: auto
   batch_size: auto
   crop: auto
-  optimizer: adamw
+  optimizer: muon
   lr: 4e-4
   head_lr_multiplier: 7.5
   warmup: 0.03
   weight_decay: 0.01
-  coarse_share: 0.7
   ema: 0.99
   validate_every: auto
   checkpoint_every: auto

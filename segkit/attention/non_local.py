@@ -56,7 +56,7 @@ class NonLocal(AttentionBlock):
         elif self.mode == "concatenation":
             y = rectified_sum_attention(theta @ self.w[0], phi @ self.w[1], g)
         else:
-            y = softmax_attention(theta, phi, g, self.scale)
+            y = softmax_attention(theta, phi, g, self.scale, private=True)
         return add_normalised(x, self.out, as_map(y, x))
 
     def _pool(self, x: Tensor) -> Tensor:

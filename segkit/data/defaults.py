@@ -19,10 +19,10 @@ CROP = (256, 512)
 LONGEST_SIDE = (1280, 2048)
 VISITS = (24, 100)
 """How often each image is drawn, as far as STEPS allows."""
-STEPS = ((300, 2200), (1000, 20_000))
+STEPS = ((300, 2000), (1000, 20_000))
 
 COMFORTABLE_SIDE = 480
-"""Smaller images are enlarged toward this, at most twice: thin things vanish at stride 8."""
+"""Smaller images are enlarged toward this, at most twice: thin things vanish in the encoder."""
 
 
 def pick_defaults(config: Config, findings: Findings, hardware: Hardware) -> Config:

@@ -14,15 +14,15 @@ from segkit.ops.upsampling import spans
 EXPORTED_BANDS = 32
 
 
-def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0) -> Tensor:
-    """softmax(scale * Q K') V."""
+def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0, private: bool = False) -> Tensor:
+    """softmax(scale * Q K') V. `private` promises that one layer alone uses the result: its gradient may be reused."""
     if torch.compiler.is_exporting():
         return _in_fixed_bands(query * scale, lambda band: (band @ key.mT).softmax(-1) @ value)
     if _has_fused_kernel(query, value):
         query, key, value = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=scale)[:, 0]
     with without_autocast(query):
-        return _BandedAttention.apply(at_least_float32(query), at_least_float32(key), value, scale)
+        return _BandedAttention.apply(at_least_float32(query), at_least_float32(key), value, scale, private)
 
 
 def linear_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -85,8 +85,8 @@ class _BandedAttention(torch.autograd.Function):
     """A band of queries at a time. The backward pass computes the weights again, and so stores none."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        ctx.scale = scale
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, private: bool) -> Tensor:
+        ctx.scale, ctx.private = scale, private
         out = fresh(value, *query.shape[:2], value.shape[2])
         for band, weights in _weights_in_bands(query, key, ctx.scale):
             out[:, band] = weights.to(value.dtype) @ value
@@ -95,10 +95,12 @@ class _BandedAttention(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
         query, key, value = ctx.saved_tensors
         grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
-        grad_query, grad_key, grad_value = (fresh(query, *tensor.shape).zero_() for tensor in (query, key, value))
+        grad_key, grad_value = (fresh(query, *tensor.shape).zero_() for tensor in (key, value))
+        # A band of `grad` is last read just before the queries' is written.
+        grad_query = grad if ctx.private and grad.shape == query.shape else fresh(query, *query.shape)
         with without_autocast(query):
             bands = zip(_weights_in_bands(query, key, ctx.scale), _products_in_bands(grad, value), strict=True)
             for (band, weights), (_, grad_weights) in bands:
@@ -107,4 +109,4 @@ class _BandedAttention(torch.autograd.Function):
                 grad_energy.addcmul_(weights, grad_energy.sum(-1, keepdim=True), value=-1)
                 grad_query[:, band] = grad_energy @ key
                 grad_key.baddbmm_(grad_energy.mT, query[:, band])
-        return grad_query.mul_(ctx.scale), grad_key.mul_(ctx.scale), grad_value, None
+        return grad_query.mul_(ctx.scale), grad_key.mul_(ctx.scale), grad_value, None, None
