@@ -1,7 +1,6 @@
 """Train camvid/ccnet_r18 on one of CamVid's drives, and score it on the two that it has never seen."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 from measuring import processor
@@ -24,19 +23,17 @@ def link(camvid: Path, split: str, drive: str, root: Path, as_split: str) -> Non
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("camvid", type=Path)
+    parser.add_argument("out", type=Path, help="a new folder, for links to the drives and for the run")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        for split in ("train", "val"):
-            link(arguments.camvid, split, TRAINED_ON, scratch / TRAINED_ON, split)
-        for drive in OTHERS:
-            link(arguments.camvid, "train", drive, scratch / drive, "val")
-        keys = [f"data.root={scratch / TRAINED_ON}", "train.validate_every=1000000", *arguments.overrides]
-        run = Run(segkit.train(segkit.load_config("camvid/ccnet_r18", keys), scratch / "run"))
-        last = run.read_metrics()[-1]
-        print(
-            f"{processor()}\n{last['step']:,} steps in {last['seconds']:,.0f} s\nvalidation: {100 * last['miou']:.1f}"
-        )
-        for drive in OTHERS:
-            print(f"{drive}: {100 * segkit.evaluate(run.last, data=scratch / drive)['miou']:.1f}")
+    out = arguments.out
+    for split in ("train", "val"):
+        link(arguments.camvid, split, TRAINED_ON, out / TRAINED_ON, split)
+    for drive in OTHERS:
+        link(arguments.camvid, "train", drive, out / drive, "val")
+    keys = [f"data.root={out / TRAINED_ON}", "train.validate_every=1000000", *arguments.overrides]
+    run = Run(segkit.train(segkit.load_config("camvid/ccnet_r18", keys), out / "run"))
+    *_, last = run.read_metrics()
+    print(f"{processor()}\n{last['step']:,} steps in {last['seconds']:,.0f} s\nvalidation: {100 * last['miou']:.1f}")
+    for drive in OTHERS:
+        print(f"{drive}: {100 * segkit.evaluate(run.last, data=out / drive)['miou']:.1f}")

@@ -6,7 +6,7 @@ model:
   encoder: auto
   head: auto
   pretrained: true
-  output_stride: 16
+  output_stride: auto
   detail: auto
   dropout: 0
 augment:

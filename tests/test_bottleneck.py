@@ -1,4 +1,4 @@
-"""The fused bottlenecks against timm's own, in float64."""
+"""Fused and recomputed layers against the plain ones, in float64."""
 
 import copy
 import weakref
@@ -8,10 +8,12 @@ import pytest
 import torch
 from generated import enliven, live_model, smooth_image
 from timm.models.resnet import Bottleneck, ResNet
+from torchvision.ops import Conv2dNormActivation
 
 from segkit.attention import NonLocal
 from segkit.inference.networks import TorchNetwork
 from segkit.models import resnet
+from segkit.models.chains import fuse_chains
 from segkit.ops.hardware import Hardware
 from segkit.ops.recompute import recomputable, recomputing
 
@@ -80,3 +82,17 @@ def test_non_local_in_training_is_the_same_with_its_norm_folded(layout, momentum
         results.append([y, *own.buffers(), *torch.autograd.grad(y, [given, *own.parameters()], grad), grad, given])
     torch.testing.assert_close(*results, atol=5e-4, rtol=1e-3, check_dtype=False)
     assert ("Convolution" in type(results[0][0].grad_fn).__name__) == bool(momentum)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_fused_chain_is_the_plain_one_and_spares_a_shared_gradient(layout):
+    plain, results = enliven(Conv2dNormActivation(4, 6)).train(), []
+    fuse_chains(fused := copy.deepcopy(plain))
+    x, cotangent = 2 + torch.randn(2, 4, 2, 3), torch.randn(2, 6, 2, 3)
+    for chain, dtype in ((fused, torch.float32), (plain.double(), torch.float64)):
+        given, grad = x.to(dtype, memory_format=layout, copy=True).requires_grad_(), cotangent.to(dtype, copy=True)
+        with recomputing():
+            y = chain(given)
+        results.append([y, *chain.buffers(), *torch.autograd.grad(y, [given, *chain.parameters()], grad), grad])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4, check_dtype=False)
+    assert "NormRelu" in type(results[0][0].grad_fn).__name__

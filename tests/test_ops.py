@@ -1,5 +1,7 @@
 import gc
+import mmap
 import os
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -15,7 +17,7 @@ from segkit.ops import memory, winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
 from segkit.ops.hardware import Hardware
-from segkit.ops.memory import fresh
+from segkit.ops.memory import Pool, fresh
 from segkit.ops.upsampling import best_class
 
 
@@ -60,6 +62,27 @@ def test_a_large_result_outlives_its_name_and_is_private_to_a_forked_child():
     assert (tail.tolist(), tail.dtype) == ([7, 7], torch.float64)
     with pytest.raises((MemoryError, RuntimeError), match=r"bytes"):
         fresh(tail, 1 << 57)
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="only Linux has results outside the heap")
+@given(st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=3, max_size=30))
+def test_a_pool_never_lends_pages_twice_nor_grows_past_the_peak_nor_outlives_its_owner(requests):
+    pool, held, peak = Pool(), {}, 0
+    with patch.object(memory, "LEAST_MAPPED", 1), pool.serving():
+        for number, (pages, drops_the_oldest) in enumerate(requests):
+            if drops_the_oldest and held:
+                del held[min(held)]
+            held[number] = fresh(torch.empty(0), pages, 1024).fill_(number)[1:]  # a view keeps the pages too
+            in_use = sum(view.untyped_storage().nbytes() for view in held.values())
+            peak = max(peak, in_use)
+            assert in_use + sum(map(len, pool.idle)) <= peak
+            assert all((view == value).all() for value, view in held.items())
+        kept = fresh(torch.empty(0), 1024)
+    held.clear()
+    idle = [weakref.ref(pages) for pages in pool.idle]
+    del pool
+    assert {pages() for pages in idle} == {None}
+    assert kept.fill_(1).sum() == 1024
 
 
 sides = st.tuples(st.integers(1, 20), st.integers(1, 300))

@@ -8,6 +8,7 @@ from generated import HEADS, TINY, live_weights, metrics
 from safetensors.torch import load_file
 
 import segkit
+from segkit.card import read_card
 
 
 def test_the_demo_learns_what_only_context_tells(demo):
@@ -127,6 +128,7 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(cli, camvid, tm
     cli("train", "custom", *keys, "--data", camvid, "--init", source, "--out", tmp_path / "run")
     assert "Kept by name: C, a." in cli.messages
     old, new = load_file(source), load_file(tmp_path / "run/last.safetensors")
+    assert read_card(tmp_path / "run/last.safetensors").config.model.output_stride == 8  # the source's
     assert old.keys() == new.keys()
     for name in (name for name in old if "num_batches" not in name):
         is_classifier = "classifier" in name or name.startswith("aux.1")

@@ -6,7 +6,7 @@ augment:
   aimed_share: 0.5
 train:
   steps: 40000
-  optimizer: adamw
+  optimizer: muon
   lr: 2e-4
   head_lr_multiplier: 5
   warmup: 0.03

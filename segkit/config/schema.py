@@ -189,6 +189,7 @@ INCIDENTAL_KEYS = {
 """These say where files lie, or how the work is done, and have no bearing on its result."""
 
 AUTO_KEYS = (
-    *("model.encoder", "model.head", "model.detail", "data.zoom", "loss.class_balance", "test.tile"),
+    *("model.encoder", "model.head", "model.output_stride", "model.detail"),
+    *("data.zoom", "loss.class_balance", "test.tile"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

@@ -40,6 +40,7 @@ def pick_defaults(config: Config, findings: Findings, hardware: Hardware) -> Con
 
     pick("model.encoder", ENCODER[on_gpu])
     pick("model.head", "ccnet")
+    pick("model.output_stride", 16)
     pick("model.detail", True)
     enlarged = round(4 * min(max(COMFORTABLE_SIDE / max(typical), 1), 2)) / 4
     zoom = pick("data.zoom", min(enlarged, max(round(LONGEST_SIDE[on_gpu] / max(typical), 2), 0.25)))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from timm.models import FeatureListNet
 from torch import nn
@@ -34,9 +35,11 @@ def _foldable(model: nn.Module) -> Iterator[tuple[nn.Module, nn.Conv2d, str]]:
     for parent in model.modules():
         if isinstance(parent, _CHAINS):
             for (_, before), (name, after) in pairwise(parent.named_children()):
-                while type(before) in (nn.Sequential, FusedChain) and len(
-                    before
-                ):  # a deep stem ends in a bare convolution
-                    before = before[-1]
-                if type(before) in PLAIN_CONVOLUTIONS and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
-                    yield parent, before, name  # type: ignore[misc]
+                last = _last_layer(before)
+                if type(last) in PLAIN_CONVOLUTIONS and type(after) in (nn.BatchNorm2d, nn.SyncBatchNorm):
+                    yield parent, last, name
+
+
+def _last_layer(module: Any) -> Any:
+    """A deep stem is a chain that ends in a bare convolution."""
+    return _last_layer(module[-1]) if type(module) in (nn.Sequential, FusedChain) and len(module) else module

@@ -59,9 +59,8 @@ def _folds(layers: nn.Sequential, x: Tensor) -> bool:
     convolution: Any = layers[0]
     if len(layers) != 2 or not is_only_its_weights(convolution) or is_hooked(layers) or is_hooked(layers[1]):
         return False
-    return (
-        convolution.kernel_size == convolution.stride == (1, 1) and convolution.bias is None and can_fold(x, layers[1])
-    )
+    is_a_matrix = convolution.kernel_size == convolution.stride == (1, 1) and convolution.bias is None
+    return is_a_matrix and can_fold(x, layers[1])
 
 
 def _onednn_takes(x: Tensor) -> bool:

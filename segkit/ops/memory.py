@@ -43,8 +43,14 @@ class Pool:
         else:
             self.idle.remove(pages)
         loan = memoryview(pages)
-        weakref.finalize(loan, self.idle.append, pages)
+        weakref.finalize(loan, _give_back, weakref.ref(self), pages)
         return loan
+
+
+def _give_back(lender: weakref.ref[Pool], pages: mmap.mmap) -> None:
+    """A result may outlive its pool, and must not keep the idle pages alive."""
+    if pool := lender():
+        pool.idle.append(pages)
 
 
 _pool: ContextVar[Pool | None] = ContextVar("pool", default=None)
@@ -62,11 +68,11 @@ def _map(size: int) -> mmap.mmap:
 
 def fresh(like: Tensor, *shape: int) -> Tensor:
     """`like.new_empty`, for a result. On Linux a large one lies in huge pages of its own, outside the heap."""
-    size, pool = math.prod(shape) * like.element_size(), None if is_recorded() else _pool.get()
+    size = math.prod(shape) * like.element_size()
     if is_recorded() or not (like.is_cpu and size >= LEAST_MAPPED and hasattr(mmap, "MADV_HUGEPAGE")):
         return like.new_empty(shape)
-    values = torch.frombuffer(pool.lend(size) if pool else _map(size), dtype=like.dtype)
-    return like.new_empty(0).set_(values.view(shape))  # no view, which autograd would not let a caller change in place
+    values = torch.frombuffer(pool.lend(size) if (pool := _pool.get()) else _map(size), dtype=like.dtype)
+    return values.view(shape).detach()  # autograd would not let a caller change a Function's view in place
 
 
 def scratch(name: str, *shape: int) -> Tensor:

@@ -44,7 +44,7 @@ def recomputable(compute: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
 
 
 def _save(tensor: Tensor) -> Saved:
-    recipe = (_recipes.get() or {}).get(tensor.untyped_storage())
+    recipe = recipes.get(tensor.untyped_storage()) if (recipes := _recipes.get()) else None
     if recipe and recipe.version == tensor._version:
         view = tensor.shape, tensor.stride(), tensor.storage_offset()
         return lambda: recipe.make().as_strided(*view)

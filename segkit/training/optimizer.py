@@ -39,7 +39,7 @@ def build_optimizers(
     wide = _wide_weights(model, classifiers) if config.optimizer == "muon" else set()
     matrices, others = (grouped(p for p in model.parameters() if (p in wide) == kind) for kind in (True, False))
     adamw = torch.optim.AdamW(others, config.lr, betas=(config.momentum, 0.999), fused=True)
-    return {"optimizer": adamw, **({"muon": Muon(matrices, config.lr, config.momentum)} if wide else {})}
+    return {"optimizer": adamw, **({"muon": Muon(matrices, config.lr, config.momentum)} if matrices else {})}
 
 
 def _wide_weights(model: nn.Module, classifiers: Collection[nn.Module]) -> set[Tensor]:
