@@ -70,7 +70,7 @@ def their_miou(model: Any, plan: Plan) -> float:
 
     counted = []
     for sample in plan.validation:
-        image, truth = sample.read()
+        image, truth = sample.read(plan.labels)
         zoomed = cv2.resize(image, None, fx=plan.config.data.zoom, fy=plan.config.data.zoom)
         batch = {"inputs": [torch.from_numpy(zoomed).permute(2, 0, 1).flip(0)]}
         shapes = {"ori_shape": truth.shape, "img_shape": zoomed.shape[:2]}
