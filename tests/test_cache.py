@@ -29,7 +29,7 @@ def cache(tmp_path):
 def decoded(monkeypatch):
     """The ids of the samples that this process has decoded."""
     ids, read = [], Sample.read
-    monkeypatch.setattr(Sample, "read", lambda sample: ids.append(sample.id) or read(sample))
+    monkeypatch.setattr(Sample, "read", lambda sample, labels: ids.append(sample.id) or read(sample, labels))
     return ids
 
 

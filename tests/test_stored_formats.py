@@ -31,7 +31,9 @@ def test_a_model_gives_what_it_gave(stored, model):
 def test_a_stopped_run_goes_on_as_it_would_have(stored, cli):
     cli("train", stored / "run", "--resume", "--data", stored / "data", "--device=cpu", "--precision=fp32")
     expected = np.load(stored / "continued.npz")
-    assert [line["loss"] for line in metrics(stored / "run")[2:]] == pytest.approx(expected["losses"], rel=1e-4)
+    # OpenCV's rounding of the crops varies with its build and the processor, and moves these losses by 0.2%. It moves
+    # the bias by 2e-5, where losing the optimiser's state would move it by 3e-3.
+    assert [line["loss"] for line in metrics(stored / "run")[2:]] == pytest.approx(expected["losses"], rel=5e-3)
     np.testing.assert_allclose(
         load_file(stored / "run/last.safetensors")["head.classifier.bias"], expected["bias"], atol=1e-4
     )
