@@ -14,6 +14,7 @@ from model_jobs import our_stream, their_loading
 from segkit.evaluation import ConfusionMatrix
 from segkit.models.weights import load_weights
 from segkit.ops.cross_entropy import upsampled_cross_entropy
+from segkit.ops.hardware import PRECISIONS
 
 
 def our_block(twins: Twins) -> torch.nn.Module:
@@ -29,18 +30,19 @@ def _their_block(twins: Twins) -> torch.nn.Module:
 
 
 def block(twins: Twins, size: Size, side: Side) -> Work:
-    """Forward and backward. Each side gets the memory layout that its own encoder would hand it."""
+    """Forward and backward. Each side gets the memory layout and number type that its own encoder would hand it."""
     layout = torch.contiguous_format if side.is_peer else torch.channels_last
     module = (_their_block if side.is_peer else our_block)(twins).to(side.hardware.device, memory_format=layout).train()
 
     def work_on(size: Size) -> Work:
         x, grad = torch.randn(2, 2, 512, *size, generator=torch.Generator().manual_seed(0))
-        x, grad = (tensor.to(side.hardware.device, memory_format=layout, copy=True) for tensor in (x.relu(), grad))
+        dtype = PRECISIONS[side.hardware.precision]
+        x, grad = (t.to(side.hardware.device, dtype, memory_format=layout, copy=True) for t in (x.relu(), grad))
 
         def work() -> float:
             with side.hardware.autocast():
                 y = module(x.requires_grad_())
-            return torch.autograd.grad(y, [x, *module.parameters()], grad.to(y.dtype))[0][:, :, 0].norm().item()
+            return torch.autograd.grad(y, [x, *module.parameters()], grad.to(y.dtype))[0][:, :, 0].float().norm().item()
 
         return work
 

@@ -1,6 +1,7 @@
 """segkit and mmsegmentation in turns, on the same weights and inputs. docs/measurements.md has the method."""
 
 import argparse
+import math
 import os
 import statistics
 import tempfile
@@ -25,8 +26,9 @@ from measuring import processor
 import segkit
 from segkit.ops.hardware import Hardware
 
-MIXED_TOLERANCE = 0.1
-"""Random weights leave the classes nearly tied, so 16 bits move far more pixels than with a trained model."""
+MIXED_TOLERANCE = 0.02
+MIXED_MARGIN = 1.25
+"""Random weights leave the classes nearly tied, so 16 bits move many pixels: this many times the peer's may move."""
 
 
 class Row(NamedTuple):
@@ -37,6 +39,8 @@ class Row(NamedTuple):
     floor: float | None = None
     turns: int = 3
     shows_memory: bool = True
+    has_fp32: bool = True
+    """Whether segkit's side can work in float32."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ class Table:
     def int8(self) -> Iterator[Row]:
         (size, text), twins = self._size(512, 1024), self._twins()
         onnx = model_jobs.write_int8(twins, cityscapes_like(self.scratch, size, 4))
-        yield Row(f"predict, segkit in int8, ccnet, {text}", partial(model_jobs.predict, twins, size, onnx=onnx), None)
+        job = partial(model_jobs.predict, twins, size, onnx=onnx)
+        yield Row(f"predict, segkit in int8, ccnet, {text}", job, None, has_fp32=False)
 
     def commands(self) -> Iterator[Row]:
         (size, text), twins = self._size(512, 1024), self._twins()
@@ -127,11 +132,17 @@ PARTS = [name for name in vars(Table) if callable(getattr(Table, name)) and not 
 
 
 def require_agreement(row: Row, sides: list[Side], results: list[Result]) -> None:
+    if row.tolerance is None:
+        return
     expected = np.asarray(results[0].value, float)
-    for side, result in zip(sides, results, strict=True):
-        difference = np.mean(expected != result.value) if expected.ndim else abs(result.value / expected - 1)
-        tolerance = row.tolerance if side.hardware.precision == "fp32" or not row.tolerance else MIXED_TOLERANCE
-        if tolerance is not None and not difference <= tolerance:
+    differences = {
+        side: np.mean(expected != result.value) if expected.ndim else abs(result.value / expected - 1)
+        for side, result in zip(sides, results, strict=True)
+    }
+    theirs = max(difference for side, difference in differences.items() if side.is_peer)
+    for side, difference in differences.items():
+        is_exact = side.hardware.precision == "fp32" or not row.tolerance
+        if not difference <= (row.tolerance if is_exact else max(MIXED_TOLERANCE, MIXED_MARGIN * theirs)):
             raise SystemExit(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
 
 
@@ -165,11 +176,13 @@ def run(table: Table, parts: list[str]) -> None:
             results = in_turns(sides, row.prepare, 1 if table.quick else row.turns)
             require_agreement(row, sides, results)
             seconds = [result.seconds for result in results]
+            if not row.has_fp32 and len(seconds) > 3:
+                seconds[3] = math.nan
             by_part[part].append(ratios(seconds))
             show(
                 row.title,
-                *(f"{value:.3g}" for value in seconds),
-                *(f"{value:.1f}x" for value in ratios(seconds).values()),
+                *(f"{value:.3g}" * math.isfinite(value) for value in seconds),
+                *(f"{value:.1f}x" * math.isfinite(value) for value in ratios(seconds).values()),
                 f"{seconds[1] / row.floor:.1f}x" if row.floor else "",
                 *(f"{result.megabytes:,.0f}" * row.shows_memory for result in results[:2]),
             )

@@ -14,6 +14,7 @@ from segkit.attention import NonLocal
 from segkit.inference.networks import TorchNetwork
 from segkit.models import resnet
 from segkit.models.chains import fuse_chains
+from segkit.ops.batch_norm import norm_relu
 from segkit.ops.hardware import Hardware
 from segkit.ops.recompute import recomputable, recomputing
 
@@ -48,14 +49,17 @@ def test_inference_in_place_spares_the_features_that_the_head_needs(precision, t
     assert (actual - expected).norm() < tolerance * expected.norm()
 
 
-def test_recomputing_frees_results_and_changes_no_bit():
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_recomputing_frees_results_and_changes_no_bit(precision):
     model, results = enliven(ResNet(Bottleneck, (5, 1, 1, 1), channels=(8, 8, 8, 8), num_classes=0)).train(), []
     resnet.fuse_bottlenecks(model.to(memory_format=torch.channels_last))
     for block in model.layer1:
         block.register_forward_hook(lambda block, inputs, y: results.append(weakref.ref(y.untyped_storage())))
-    images = torch.randn(2, 3, 64, 64)
-    wanted = torch.autograd.grad(model(images).square().sum(), list(model.parameters()))
-    with recomputing():
+    images, autocast = torch.randn(2, 3, 64, 64), Hardware.choose("cpu", precision).autocast
+    with autocast():
+        loss = model(images).square().sum()
+    wanted = torch.autograd.grad(loss, list(model.parameters()))
+    with autocast(), recomputing():
         loss = model(images).square().sum()
     assert [result() is None for result in results[5:]] == [False, True, True, False, False]
     torch.testing.assert_close(torch.autograd.grad(loss, list(model.parameters())), wanted, atol=0, rtol=0)
@@ -96,3 +100,19 @@ def test_a_fused_chain_is_the_plain_one_and_spares_a_shared_gradient(layout):
         results.append([y, *chain.buffers(), *torch.autograd.grad(y, [given, *chain.parameters()], grad), grad])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4, check_dtype=False)
     assert "NormRelu" in type(results[0][0].grad_fn).__name__
+
+
+@pytest.mark.parametrize("shortcuts", [0, 1])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_norm_in_bf16_rounds_only_its_results_though_the_mean_is_large(layout, shortcuts):
+    norm, results = enliven(torch.nn.BatchNorm2d(20)).train(), []
+    x, shortcut, cotangent = torch.randn(3, 2, 20, 5, 7)
+    maps, cotangent = [(x + 30).bfloat16(), shortcut.bfloat16()][: 1 + shortcuts], cotangent.bfloat16()
+    for own, dtype in ((copy.deepcopy(norm), torch.bfloat16), (norm.double(), torch.float64)):
+        given, *others = (t.to(dtype, memory_format=layout, copy=True).requires_grad_() for t in maps)
+        y = (sum(others, own(given)) * (results[0][0] > 0)) if results else norm_relu(given, own, *others)
+        grads = torch.autograd.grad(y, [given, *others, *own.parameters()], cotangent.to(dtype))
+        results.append([y, *own.buffers(), *grads])
+    for own, wanted in zip(*results, strict=True):
+        assert (own - wanted).double().norm() <= 4e-3 * wanted.double().norm()
+    assert results[0][0].min() == 0 and "NormRelu" in type(results[0][0].grad_fn).__name__

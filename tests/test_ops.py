@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from test_attention import LargestTensor
 
 from segkit.errors import InputError
-from segkit.ops import memory, winograd
+from segkit.ops import global_attention, memory, winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
 from segkit.ops.hardware import Hardware
@@ -115,6 +115,20 @@ def test_dice_in_patches_is_smps(rows, columns, classes, align_corners):
     actual = upsampled_dice(logits, target, align_corners)
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(*(torch.autograd.grad(2 * loss, logits) for loss in (actual, expected)))
+
+
+@pytest.mark.parametrize("band_elements", [1, 2000, 1 << 20])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.02)])
+def test_attention_tells_large_energies_apart_in_bands_of_any_size(monkeypatch, dtype, tolerance, band_elements):
+    monkeypatch.setattr(global_attention, "band_elements", lambda device: band_elements)
+    query, key, value, cotangent = (torch.randn(3, count, 16) for count in (301, 90, 90, 301))
+    query[..., 0], key[..., 0], results = 24, 24, []  # every energy is near 288, where bf16 counts in twos
+    for own in (dtype, torch.float64):
+        q, k, v = (tensor.to(dtype).to(own).requires_grad_() for tensor in (query.clone(), key.clone(), value.clone()))
+        y = (0.5 * q @ k.mT).softmax(-1) @ v if results else global_attention.softmax_attention(q, k, v, 0.5)
+        results.append([y, *torch.autograd.grad(y, [q, k, v], cotangent.to(dtype).to(own))])
+    for actual, wanted in zip(*results, strict=True):
+        assert (actual - wanted)[..., 1:].norm() < tolerance * wanted[..., 1:].norm()
 
 
 def test_the_losses_never_hold_full_size_logits():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from segkit.ops.batch_norm import can_fold, fold
+from segkit.ops.batch_norm import can_fold, fold, norm_relu
 from segkit.ops.hardware import is_cpu_float32, is_recorded
 from segkit.ops.layout import as_map, as_rows, fresh_map
 from segkit.ops.projection import Projections, is_hooked, is_only_its_weights, times
@@ -38,7 +38,7 @@ def close_bottleneck(
             return _add_convolution_(shortcut, x, weight, convolution.bias, relu=True)
         if can_fold(x, norm):
             return _AddConvolution.apply(shortcut, x, *fold(x, convolution, norm), True, private, remade)
-    return norm(convolution(x)).add_(shortcut).relu_()
+    return norm_relu(convolution(x), norm, shortcut, remade=remade)
 
 
 def normalised(layers: nn.Sequential, x: Tensor) -> Tensor:

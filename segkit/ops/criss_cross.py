@@ -22,7 +22,8 @@ def criss_cross_weights(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
         index = torch.arange(height, device=query.device)
         in_column = in_column.masked_fill(index[:, None] == index, -torch.inf)  # the row has the position itself
         weights = torch.cat([in_row, in_column.transpose(1, 2)], -1).softmax(-1)
-    return weights[..., :width], weights[..., width:]
+    in_row, in_column = weights.split([width, height], -1)
+    return in_row, in_column
 
 
 def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -36,12 +37,18 @@ def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return _Mix.apply(in_row, in_column.transpose(1, 2), value)
 
 
+def _columns(image: Tensor) -> Tensor:
+    """[W,H,C]. Float32 products read them where they lie. For 16 bits torch would make a slower copy than this."""
+    columns = image.transpose(0, 1)
+    return columns if image.element_size() > 2 else columns.contiguous()
+
+
 def _mix(in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
-    """Weights are [B,H,W,W] and [B,W,H,H]. The columns of one image are a batch of matrices as they lie in memory."""
+    """Weights are [B,H,W,W] and [B,W,H,H]."""
     out = fresh(value, *value.shape)
     out.flatten(0, 1).baddbmm_(in_row.flatten(0, 1), value.flatten(0, 1), beta=0)
     for image in range(len(out)):
-        out[image].transpose(0, 1).baddbmm_(in_column[image], value[image].transpose(0, 1))
+        out[image].transpose(0, 1).baddbmm_(in_column[image], _columns(value[image]))
     return out
 
 
@@ -56,5 +63,5 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (in_row, in_column, value), grad = ctx.saved_tensors, grad.contiguous()
-        by_column = [own.transpose(0, 1) @ image.permute(1, 2, 0) for own, image in zip(grad, value, strict=True)]
+        by_column = [_columns(own) @ _columns(image).mT for own, image in zip(grad, value, strict=True)]
         return grad @ value.mT, torch.stack(by_column), _mix(in_row.mT, in_column.mT, grad)

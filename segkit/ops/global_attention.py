@@ -1,17 +1,20 @@
 """Every position attending to every other, with no N x N matrix. Queries are [B,N,d]; keys and values [B,M,d]."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segkit.ops.hardware import at_least_float32, band_elements, without_autocast
+from segkit.ops.hardware import at_least_float32, band_elements, is_eager_on_cpu, without_autocast
 from segkit.ops.memory import fresh
 from segkit.ops.upsampling import spans
 
 EXPORTED_BANDS = 32
+Band = tuple[slice, slice]
+"""Images, and queries."""
 
 
 def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0, private: bool = False) -> Tensor:
@@ -21,8 +24,10 @@ def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 
     if _has_fused_kernel(query, value):
         query, key, value = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
         return F.scaled_dot_product_attention(query, key, value, scale=scale)[:, 0]
+    if not (is_eager_on_cpu(query) and query.dtype == key.dtype == value.dtype):
+        query, key = at_least_float32(query), at_least_float32(key)
     with without_autocast(query):
-        return _BandedAttention.apply(at_least_float32(query), at_least_float32(key), value, scale, private)
+        return _BandedAttention.apply(query, key, value, scale, private)
 
 
 def linear_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -67,18 +72,41 @@ def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
     return query.is_cuda and value.dtype != torch.float64 and query.shape[2] % 8 == value.shape[2] % 8 == 0
 
 
-def _products_in_bands(left: Tensor, right: Tensor, scale: float = 1.0) -> Iterator[tuple[slice, Tensor]]:
-    """Rows of scale * left @ right', each band in the memory of the last."""
+def _products_in_bands(
+    left: Tensor, right: Tensor, scale: float = 1.0, less: Tensor | None = None
+) -> Iterator[tuple[Band, Tensor]]:
+    """Rows of scale * left @ right' - less, each band in the memory of the last."""
     (batch, count, _), others = left.shape, right.shape[1]
-    rows = min(max(2 * band_elements(left.device) // (batch * others), 128), max(count // 4, 1))
-    memory = fresh(left, batch * rows * others)
-    for band in spans(count, rows):
-        out = memory[: batch * (band.stop - band.start) * others].view(batch, -1, others)
-        yield band, torch.baddbmm(out, left[:, band], right.mT, beta=0, alpha=scale, out=out)
+    elements = 8 * band_elements(left.device) // min(left.element_size(), 4)
+    rows = min(max(elements // others, 128), max(count // 4, 1))
+    together = min(max(elements // (rows * others), 1), batch)
+    memory = fresh(left, together * rows * others)
+    for band in product(spans(batch, together), spans(count, rows)):
+        some = left[band]
+        out = memory[: some.shape[:2].numel() * others].view(*some.shape[:2], others)
+        start, beta = (out, 0) if less is None else (-less[band], 1)
+        yield band, torch.baddbmm(start, some, right[band[0]].mT, beta=beta, alpha=scale, out=out)
 
 
-def _weights_in_bands(query: Tensor, key: Tensor, scale: float) -> Iterator[tuple[slice, Tensor]]:
-    return ((band, torch.softmax(energy, -1, out=energy)) for band, energy in _products_in_bands(query, key, scale))
+def _largest_energies(query: Tensor, key: Tensor, scale: float) -> Tensor:
+    """bf16 cannot tell large energies apart. But a product is rounded only at its end, and the energies that matter
+    are small once their row's largest, or anything near it, has been taken off within the product."""
+    largest = query.new_empty(*query.shape[:2], 1)
+    for band, energy in _products_in_bands(query, key, scale):
+        largest[band] = energy.amax(-1, keepdim=True)
+    return largest
+
+
+def _weights_in_bands(query: Tensor, key: Tensor, scale: float, less: Tensor | None) -> Iterator[tuple[Band, Tensor]]:
+    for band, energy in _products_in_bands(query, key, scale, less):
+        yield band, torch.softmax(energy, -1, out=energy)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if total.dtype == left.dtype:
+        total.baddbmm_(left, right)
+    else:
+        total += torch.bmm(left, right)  # for one image, `@` would copy a transposed matrix
 
 
 class _BandedAttention(torch.autograd.Function):
@@ -87,26 +115,27 @@ class _BandedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, private: bool) -> Tensor:
         ctx.scale, ctx.private = scale, private
+        less = _largest_energies(query, key, scale) if query.dtype == torch.bfloat16 else None
         out = fresh(value, *query.shape[:2], value.shape[2])
-        for band, weights in _weights_in_bands(query, key, ctx.scale):
-            out[:, band] = weights.to(value.dtype) @ value
-        ctx.save_for_backward(query, key, value)
+        for band, weights in _weights_in_bands(query, key, scale, less):
+            out[band] = weights.to(value.dtype) @ value[band[0]]
+        ctx.save_for_backward(query, key, value, less)
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        query, key, value = ctx.saved_tensors
+        query, key, value, less = ctx.saved_tensors
         grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
-        grad_key, grad_value = (fresh(query, *tensor.shape).zero_() for tensor in (key, value))
+        summed = at_least_float32(query[:0])  # over many bands, 16 bits would drop the later terms
+        grad_key, grad_value = (fresh(summed, *tensor.shape).zero_() for tensor in (key, value))
         # A band of `grad` is last read just before the queries' is written.
         grad_query = grad if ctx.private and grad.shape == query.shape else fresh(query, *query.shape)
         with without_autocast(query):
-            bands = zip(_weights_in_bands(query, key, ctx.scale), _products_in_bands(grad, value), strict=True)
-            for (band, weights), (_, grad_weights) in bands:
-                grad_value.baddbmm_(weights.mT, grad[:, band])
-                grad_energy = grad_weights.mul_(weights)
-                grad_energy.addcmul_(weights, grad_energy.sum(-1, keepdim=True), value=-1)
-                grad_query[:, band] = grad_energy @ key
-                grad_key.baddbmm_(grad_energy.mT, query[:, band])
+            bands = zip(_weights_in_bands(query, key, ctx.scale, less), _products_in_bands(grad, value), strict=True)
+            for (band, weights), (_, slopes) in bands:
+                _add_product(grad_value[band[0]], weights.mT, grad[band])
+                torch.ops.aten._softmax_backward_data(slopes, weights, -1, weights.dtype, grad_input=slopes)
+                grad_query[band] = slopes @ key[band[0]]
+                _add_product(grad_key[band[0]], slopes.mT, query[band])
         return grad_query.mul_(ctx.scale), grad_key.mul_(ctx.scale), grad_value, None, None

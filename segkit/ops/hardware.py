@@ -60,9 +60,14 @@ def is_recorded() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+def is_eager_on_cpu(tensor: Tensor) -> bool:
+    """Whether products of this tensor will run at once, on a CPU, in its own precision: float32 or bf16."""
+    is_cast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != tensor.dtype
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.bfloat16) and not (is_cast or is_recorded())
+
+
 def is_cpu_float32(tensor: Tensor) -> bool:
-    """Whether products of this tensor will run at once, on a CPU, in float32."""
-    return tensor.is_cpu and tensor.dtype == torch.float32 and not (torch.is_autocast_enabled("cpu") or is_recorded())
+    return tensor.dtype == torch.float32 and is_eager_on_cpu(tensor)
 
 
 def uses_triton(tensor: Tensor) -> bool:

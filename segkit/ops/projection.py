@@ -6,20 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from segkit.ops.convolution import PLAIN_CONVOLUTIONS
-from segkit.ops.hardware import is_cpu_float32
+from segkit.ops.hardware import is_eager_on_cpu
 from segkit.ops.layout import as_rows, fresh_map
 
 
 def project(x: Tensor, *layers: nn.Module, gain: Tensor | None = None) -> tuple[Tensor, ...]:
     """Each layer's result for x [B,C,H,W], as [B,H,W,channels]. The last is multiplied by `gain`."""
     plain: list[Any] = [layer for layer in layers if is_only_its_weights(layer)]
-    if not is_cpu_float32(x) or len(plain) < len(layers):
+    if not is_eager_on_cpu(x) or len(plain) < len(layers):
         *results, last = (layer(x).permute(0, 2, 3, 1) for layer in layers)
         return *results, last if gain is None else gain * last
     parameters = [tensor for layer in plain for tensor in (layer.weight.flatten(1), layer.bias)]
     if gain is not None:  # on the weights it costs no pass over the map
         parameters[-2:] = (gain * tensor for tensor in parameters[-2:])
-    results = Projections.apply(x.contiguous(memory_format=torch.channels_last), *parameters)
+    results = Projections.apply(x.contiguous(memory_format=torch.channels_last), *(p.to(x.dtype) for p in parameters))
     return tuple(result.permute(0, 2, 3, 1) for result in results)
 
 

@@ -69,7 +69,10 @@ def linear_axis(source: int, target: int, align_corners: bool, device: torch.dev
 
 
 class Upsampled:
-    """Logits [B,K,h,w] at a larger size, in patches: an index into [B,H,W], and a new tensor [b,K,rows,columns]."""
+    """Logits [B,K,h,w] at a larger size, in patches: an index into [B,H,W], and a tensor [b,K,rows,columns].
+
+    Each patch takes the memory of the last.
+    """
 
     def __init__(self, logits: Tensor, size: Sequence[int], align_corners: bool) -> None:
         self.logits = logits.contiguous()
@@ -83,9 +86,11 @@ class Upsampled:
         width = min(BLOCK if self.logits.is_cpu else 8 * BLOCK, self.columns.size)  # a GPU wants fewer launches
         together = max(band_elements(device) // (classes * width * self.rows.size), 1)
         bands = row_bands(self.rows.size, classes * width, device)
+        memory = self.logits.new_empty(0)
         for patch in product(spans(batch, together), bands, spans(self.columns.size, width)):
             source, down, across = self._matrices(patch)
-            yield patch, down.T @ self.logits[source].contiguous() @ across
+            tall = down.T @ self.logits[source].contiguous()
+            yield patch, torch.matmul(tall, across, out=memory.resize_(*tall.shape[:3], across.shape[1]))
 
     def add_gradient(self, patch: Patch, grad_patch: Tensor, grad: Tensor) -> None:
         source, down, across = self._matrices(patch)
