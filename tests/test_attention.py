@@ -2,6 +2,7 @@
 
 import copy
 import math
+from itertools import product
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from segkit.attention import (
 from segkit.attention.non_local import MODES
 
 C = 32
+LAYOUTS = (torch.contiguous_format, torch.channels_last)
 
 
 def project(layer, x):
@@ -152,16 +154,17 @@ def test_outputs_and_gradients_match_the_formula(name, size):
     cotangent = torch.randn_like(expected)
     wanted = [expected, *gradients(expected, cotangent, x, block)]
     assert size == (1, 1) or not torch.allclose(expected, x)
-    for dtype, tolerance in ((torch.float64, 1e-10), (torch.float32, 2e-4)):
+    for (dtype, tolerance), layout in product(((torch.float64, 1e-10), (torch.float32, 2e-4)), LAYOUTS):
         own = copy.deepcopy(block).to(dtype)
-        given = x.detach().to(dtype, memory_format=torch.channels_last).requires_grad_()
+        given = x.detach().to(dtype, memory_format=layout).requires_grad_()
         y = own(given)
         for actual, want in zip([y, *gradients(y, cotangent, given, own)], wanted, strict=True):
             torch.testing.assert_close(actual.double(), want, rtol=tolerance, atol=tolerance)
 
 
-def test_criss_cross_has_second_derivatives():
-    block, x = live("criss-cross"), (0.5 * torch.randn(1, C, 3, 4)).requires_grad_()
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_criss_cross_has_second_derivatives(layout):
+    block, x = live("criss-cross"), (0.5 * torch.randn(1, C, 3, 4)).contiguous(memory_format=layout).requires_grad_()
 
     def second(y):
         return torch.autograd.grad(torch.autograd.grad(y.square().sum(), x, create_graph=True)[0].square().sum(), x)

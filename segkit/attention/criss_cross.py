@@ -29,14 +29,14 @@ class CrissCross(AttentionBlock):
         return x
 
     def _one_pass(self, x: Tensor) -> Tensor:
-        query, key, value = project(x, self.query, self.key, self.value, gain=self.gamma)
+        query, key, value, x = project(x, self.query, self.key, self.value, gain=self.gamma)
         return plus(criss_cross_attention(query, key, value), x)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         """After n passes: the last pass's weights, followed back through the earlier ones to the block's input."""
         passes, maps = [], {}
         for count in range(1, self.recurrence + 1):
-            passes.append(criss_cross_weights(*project(x, self.query, self.key)))
+            passes.append(criss_cross_weights(*project(x, self.query, self.key)[:2]))
             reach = passes[0][0].new_zeros(x.shape[2:])
             reach[row, column] = 1
             for in_row, in_column in reversed(passes):

@@ -24,7 +24,7 @@ class PositionAttention(AttentionBlock):
         self.gamma = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = project(x, self.query, self.key, self.value, gain=self.gamma)
+        query, key, value, x = project(x, self.query, self.key, self.value, gain=self.gamma)
         return plus(softmax_attention(query.flatten(1, 2), key.flatten(1, 2), value.flatten(1, 2)), x)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:

@@ -49,7 +49,8 @@ class NonLocal(AttentionBlock):
         self.out = nn.Sequential(nn.Conv2d(width, channels, 1, bias=False), norm)
 
     def forward(self, x: Tensor) -> Tensor:
-        theta, phi, g = (t.permute(0, 3, 1, 2) for t in project(x, self.theta, self.phi, self.g))
+        *projected, x = project(x, self.theta, self.phi, self.g)
+        theta, phi, g = (result.permute(0, 3, 1, 2) for result in projected)
         theta, phi, g = map(as_positions, (theta, self._pool(phi), self._pool(g)))
         if self.mode == "dot_product":
             y = linear_attention(theta, phi, g)

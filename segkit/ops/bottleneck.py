@@ -45,7 +45,7 @@ def normalised(layers: nn.Sequential, x: Tensor) -> Tensor:
     """layers(x), where those are mostly a 1x1 convolution and a BatchNorm, as in a shortcut that widens."""
     if not _folds(layers, x):
         return layers(x)
-    return Projections.apply(x, *fold(x, *layers))[0]
+    return Projections.apply(False, x, *fold(x, *layers))[0]
 
 
 def add_normalised(shortcut: Tensor, layers: nn.Sequential, x: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ def _probabilities_and_truth(scores: Tensor, target: Tensor) -> tuple[Tensor, Te
     """Both [b,K,rows,columns], and 0 at ignored pixels."""
     labelled = (target[:, None] < scores.shape[1]).to(scores.dtype)
     truth = torch.zeros_like(scores).scatter_(1, as_index(target, scores), labelled)
-    return scores.softmax(1).mul_(labelled), truth
+    return scores.movedim(2, 0).softmax(2).movedim(0, 2).mul_(labelled), truth  # rows outermost, as the patch lies
 
 
 class _ClassSums(torch.autograd.Function):

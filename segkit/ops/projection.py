@@ -11,16 +11,18 @@ from segkit.ops.layout import as_rows, fresh_map
 
 
 def project(x: Tensor, *layers: nn.Module, gain: Tensor | None = None) -> tuple[Tensor, ...]:
-    """Each layer's result for x [B,C,H,W], as [B,H,W,channels]. The last is multiplied by `gain`."""
+    """Each layer's result for x [B,C,H,W], as [B,H,W,channels], the last times `gain`. Then x for the shortcut."""
     plain: list[Any] = [layer for layer in layers if is_only_its_weights(layer)]
     if not is_eager_on_cpu(x) or len(plain) < len(layers):
         *results, last = (layer(x).permute(0, 2, 3, 1) for layer in layers)
-        return *results, last if gain is None else gain * last
+        return *results, last if gain is None else gain * last, x
     parameters = [tensor for layer in plain for tensor in (layer.weight.flatten(1), layer.bias)]
     if gain is not None:  # on the weights it costs no pass over the map
         parameters[-2:] = (gain * tensor for tensor in parameters[-2:])
-    results = Projections.apply(x.contiguous(memory_format=torch.channels_last), *(p.to(x.dtype) for p in parameters))
-    return tuple(result.permute(0, 2, 3, 1) for result in results)
+    laid_out = x.contiguous(memory_format=torch.channels_last)
+    forks = laid_out is x  # or the shortcut would lose the caller's layout
+    results = Projections.apply(forks, laid_out, *(parameter.to(x.dtype) for parameter in parameters))
+    return *(result.permute(0, 2, 3, 1) for result in results[: len(layers)]), results[-1] if forks else x
 
 
 def is_hooked(layer: nn.Module) -> bool:
@@ -43,19 +45,25 @@ def times(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Projections(torch.autograd.Function):
-    """Takes a map, then each matrix and its bias. Autograd would make a gradient of the map for each, and sum them."""
+    """Takes a map, then each matrix and its bias. Autograd would make a gradient of the map for each, and sum them.
+
+    With `forks`, the map itself is the last result, and so a shortcut's gradient joins the same sum.
+    """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, forks: bool, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
         weights, biases = parameters[::2], parameters[1::2]
         ctx.save_for_backward(x, *weights)
-        return tuple(times(x, weight.T, bias) for weight, bias in zip(weights, biases, strict=True))
+        return *(times(x, weight.T, bias) for weight, bias in zip(weights, biases, strict=True)), *[x] * forks
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         x, *weights = ctx.saved_tensors
         grad_x, grad_parameters = fresh_map(x), []
-        for number, (rows, weight) in enumerate(zip(map(as_rows, grads), weights, strict=True)):
-            as_rows(grad_x).addmm_(rows, weight, beta=min(number, 1))
+        if forks := len(grads) > len(weights):
+            grad_x.copy_(grads[-1])
+        for number, weight in enumerate(weights):
+            rows = as_rows(grads[number])
+            as_rows(grad_x).addmm_(rows, weight, beta=min(number + forks, 1))
             grad_parameters += [rows.T @ as_rows(x), rows.sum(0)]
-        return grad_x, *grad_parameters
+        return None, grad_x, *grad_parameters

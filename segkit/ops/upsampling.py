@@ -71,7 +71,8 @@ def linear_axis(source: int, target: int, align_corners: bool, device: torch.dev
 class Upsampled:
     """Logits [B,K,h,w] at a larger size, in patches: an index into [B,H,W], and a tensor [b,K,rows,columns].
 
-    Each patch takes the memory of the last.
+    Each patch takes the memory of the last. Its rows lie outermost, so every pass over it shares it among threads in
+    the same way, and each part stays in one core's cache.
     """
 
     def __init__(self, logits: Tensor, size: Sequence[int], align_corners: bool) -> None:
@@ -89,12 +90,13 @@ class Upsampled:
         memory = self.logits.new_empty(0)
         for patch in product(spans(batch, together), bands, spans(self.columns.size, width)):
             source, down, across = self._matrices(patch)
-            tall = down.T @ self.logits[source].contiguous()
-            yield patch, torch.matmul(tall, across, out=memory.resize_(*tall.shape[:3], across.shape[1]))
+            tall = torch.tensordot(down.T, self.logits[source].movedim(2, 0), 1)
+            scores = torch.matmul(tall, across, out=memory.resize_(*tall.shape[:3], across.shape[1]))
+            yield patch, scores.movedim(0, 2)
 
     def add_gradient(self, patch: Patch, grad_patch: Tensor, grad: Tensor) -> None:
         source, down, across = self._matrices(patch)
-        grad[source].add_(down @ (grad_patch @ across.T))
+        grad[source].add_(torch.tensordot(down, grad_patch.movedim(2, 0) @ across.T, 1).movedim(0, 2))
 
     def _matrices(self, patch: Patch) -> tuple[tuple[slice, ...], Tensor, Tensor]:
         (rows, down), (columns, across) = self.rows.part(patch[1]), self.columns.part(patch[2])
