@@ -128,6 +128,14 @@ def encode_jpeg(pixels: np.ndarray, comment: str = "") -> bytes:
     return buffer.getvalue()
 
 
+def add_jpeg_comment(jpeg: bytes, comment: str) -> bytes:
+    """A file of `encode_jpeg` with a comment, without the time that encoding it again would take."""
+    text = comment.encode()
+    segment = b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text
+    after_header = 4 + int.from_bytes(jpeg[4:6], "big")  # the JFIF segment must stay first
+    return jpeg[:after_header] + segment + jpeg[after_header:]
+
+
 def read_comment(path: Path) -> str:
     """The comment that `encode_png` or `encode_jpeg` stored. A file that is no image has none."""
     try:
