@@ -14,6 +14,12 @@ from segkit.config.recipes import parse_config
 from segkit.config.typed_yaml import read_yaml
 
 
+def aliases(levels, copies):
+    """YAML in which each list holds several copies of the one before."""
+    lines = [f"a{level + 1}: &a{level + 1} [{', '.join([f'*a{level}'] * copies)}]" for level in range(levels)]
+    return "\n".join(["a0: &a0 [x]", *lines])
+
+
 def test_the_order_is_defaults_bases_file_overrides(tmp_path):
     (tmp_path / "a.yaml").write_text("base: cityscapes/danet_r101\nseed: 1\ntrain: {steps: 5, lr: 0.5}")
     (tmp_path / "b.yaml").write_text("base: a.yaml\ntrain.steps: 6\nloss:\n  # ohem: true\nseed: 2")
@@ -66,6 +72,13 @@ def test_overrides_as_people_type_them(text, value):
         ("test: {window: 64, stride: 65}", "skip pixels"),
         ("seed: !!python/object/apply:os.getcwd []", "constructor"),
         ("just words", "no 'key: value' lines"),
+        ("seed: !!int x", "line 1: the value is not a valid int"),
+        ("seed: &a [*a]", "recursive"),
+        pytest.param("seed: " + "9" * 5000, "line 1: the value is not a valid int", id="digits"),
+        pytest.param("seed: " + "[" * 5000, "line 1: it is nested over 20 levels", id="brackets"),
+        pytest.param("? " + "a." * 5000 + "a\n: 1", "over 10 dots", id="dots"),
+        pytest.param(aliases(30, 1), "nested over 20 levels", id="deep aliases"),
+        pytest.param(aliases(9, 9), "aliases (*name) repeat over 200,000 characters", id="many aliases"),
     ],
 )
 def test_a_bad_recipe_names_the_file_and_key(cli, tmp_path, text, message):
@@ -74,6 +87,16 @@ def test_a_bad_recipe_names_the_file_and_key(cli, tmp_path, text, message):
     assert message in said
     assert "bad.yaml" in said
     assert not (tmp_path / "run").exists()
+
+
+def test_ordinary_aliases_work():
+    tree = read_yaml("train: {crop: &size [64, 96]}\ntest: {window: *size, tile: *size}", "")
+    assert tree == {"train": {"crop": [64, 96]}, "test": {"window": [64, 96], "tile": [64, 96]}}
+
+
+@pytest.mark.parametrize("text", ["seed=" + "[" * 5000, "a." * 5000 + "a=1"], ids=["brackets", "dots"])
+def test_an_override_has_the_same_limits(cli, text):
+    assert " over " in cli("recipes", "demo", text, status=2)
 
 
 def test_a_mistyped_recipe_gets_the_nearest(cli):
