@@ -18,6 +18,9 @@ class Entry(NamedTuple):
     color: Color | None = None
 
 
+MAX_LINE_CHARACTERS = 10_000
+"""Room for 255 names on one line."""
+
 _HEADINGS = {
     "name": r"((class|label|category) ?)?names?|class(es)?|labels?|categor(y|ies)",
     "value": r"((pixel|class|label|category|gr[ae]y) ?)?(value|id|index|idx)",
@@ -32,11 +35,24 @@ _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f]")
 _COMMENT = re.compile(r"sep=|#(?![0-9a-fA-F]{6}\b|N/A|[A-Z/0]+[!?])")  # and not a colour, or a spreadsheet's error
 _NUMBERS_IN_A_ROW = re.compile(r"\d\"?[,;\t]\s*\"?\d+\b(?!-)")
 # Forms with no single separator: CVAT's `name:R,G,B::`, `R G B name`, and `3 name` or `3: name`.
+# No repeat follows another that takes the same characters, for a line of many spaces would then take quadratic time.
 _FORMS = (
-    re.compile(r"(?P<name>.+?)\s*:\s*(?P<r>[\d.]+)[,;\s]+(?P<g>[\d.]+)[,;\s]+(?P<b>[\d.]+)\s*(:.*)?"),
+    re.compile(r"(?P<name>.+?):\s*+(?P<r>[\d.]++)[,;\s]++(?P<g>[\d.]++)[,;\s]++(?P<b>[\d.]++)\s*+(:.*)?"),
     re.compile(r"(?P<r>\d+) +(?P<g>\d+) +(?P<b>\d+)\s+(?P<name>.+)"),
     re.compile(r"(?P<value>\d+)(\s*[:=]\s*| +)(?P<name>[^,;\t\d].*)"),
-    re.compile(r"(?P<name>[^,;\t]+?)\s*[:=]\s*(?P<value>\d+)"),
+    re.compile(r"(?P<name>[^,;\t]+?)(?:\t\s*+)?[:=]\s*+(?P<value>\d++)"),
+)
+# CVAT's `name:R,G,B:parts:actions` with anything for a colour: a class with a mistake, which must not pass for a title.
+_LABELMAP_ROW = re.compile(r"[^:]+:[^:,]*,[^:,]*,[^:,]*:[^:]*:[^:]*|[^:]+:[^:]*::")
+# A colour with one cell that is not a number. `_NUMBERS_IN_A_ROW` finds `x,0,0` and `0,0,x`.
+_FAULTY_COLOR = re.compile(
+    r"""
+    \b\d{1,3} [,;\t] [^,;\t]{0,12} [,;\t] \s? \d{1,3}\b  # 0,x,0
+    | ^\S{1,4} \ + \d{1,3} \ + \d{1,3} \s  # x 0 0 name
+    | ^\d{1,3} \ + \S{1,4} \ + \d{1,3} \s  # 0 x 0 name
+    | ^\d{1,3} \ + \d{1,3} \ + \S{1,4} \s  # 0 0 x name
+    """,
+    re.VERBOSE,
 )
 _TITLE = re.compile(r".*:|.*\b(classes|labels|categories|class (names|list)|dataset|export(ed)?|report)\b.*", re.I)
 
@@ -48,6 +64,12 @@ def read_class_list(path: Path) -> list[Entry]:
     # A row of nothing but separators is empty.
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;"\xa0')]
     lines = [(n, line) for n, line in lines if not _COMMENT.match(line)]
+    for number, line in lines:
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(
+                f"{path}, line {number}, is over the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                "Write one class on each line."
+            )
     entries = _from_a_form(lines, path) or _from_a_table(lines, path) or _from_names(lines, path)
     if not entries:
         raise InputError(f"{path} lists no class. Write one name on each line, or remove the file.")
@@ -59,9 +81,11 @@ def read_class_list(path: Path) -> list[Entry]:
 
 
 def _from_a_form(lines: Lines, path: Path) -> list[Entry]:
+    # Faulty rows of a labelmap count toward it, or a short one would be read as plain names.
+    is_labelmap = 2 * sum(_is_labelmap_row(line) for _, line in lines) > len(lines)
     for form in _FORMS:
         rows = [(match := form.fullmatch(line.replace('"', ""))) and match.groupdict() for _, line in lines]
-        if 2 * sum(map(bool, rows)) > len(rows):
+        if is_labelmap or 2 * sum(map(bool, rows)) > len(rows):
             return _entries(rows, lines, path)
     return []
 
@@ -106,8 +130,17 @@ def _without_header(row: list[str]) -> dict[str, str] | None:
 def _entries(rows: list[dict[str, str] | None], lines: Lines, path: Path) -> list[Entry]:
     """Lines above the first that looks like a class are a title. From there on, every line must fit."""
     numbered = list(zip(rows, lines, strict=True))
-    body = dropwhile(lambda pair: not (pair[0] or _NUMBERS_IN_A_ROW.search(pair[1][1])), numbered)
+    body = dropwhile(lambda pair: not (pair[0] or _is_faulty_row(pair[1][1])), numbered)
     return [_entry(row or {}, number, path) for row, (number, _) in body]
+
+
+def _is_faulty_row(line: str) -> bool:
+    """Whether a line that is in no known form was meant as a class, and not as a title."""
+    return bool(_NUMBERS_IN_A_ROW.search(line) or _is_labelmap_row(line) or _FAULTY_COLOR.search(line))
+
+
+def _is_labelmap_row(line: str) -> bool:
+    return bool(_LABELMAP_ROW.fullmatch(line)) and not line.startswith("label:color_rgb")
 
 
 def _entry(row: dict[str, str], line: int, path: Path) -> Entry:
@@ -116,7 +149,7 @@ def _entry(row: dict[str, str], line: int, path: Path) -> Entry:
     if match := re.fullmatch("#?([0-9a-fA-F]{6})", row.get("color", "")):
         channels = [str(level) for level in bytes.fromhex(match[1])]
     is_color = len(channels) == 3 and all(_NUMBER.fullmatch(c) and 0 <= float(c) < 256 for c in channels)
-    has_value = bool(value and _NUMBER.fullmatch(value) and float(value) < 65536)
+    has_value = bool(value and _NUMBER.fullmatch(value) and abs(float(value)) < 65536)
     if not row.get("name") or (channels and not is_color) or ("value" in row and not has_value):
         raise InputError(
             f"{path}, line {line}, is not like the other classes' lines: each needs a name, and whole numbers for "
