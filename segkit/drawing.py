@@ -1,28 +1,19 @@
 """Pictures for people: overlays with a legend, and an image beside its truth, prediction and errors."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from segkit.counting import class_areas
+from segkit.fonts import can_draw, font_for
 from segkit.images import fit_inside
 from segkit.labels import IGNORE, LabelSpace
 
 LEGEND_CLASSES = 30
 MAX_JPEG_SIDE = 60_000
 ROWS_AT_ONCE = 256
-
-
-@lru_cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    # matplotlib's font has far more scripts than Pillow's own. Finding it does not import matplotlib.
-    package = Path(getattr(find_spec("matplotlib"), "origin", "")).parent
-    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def blend(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, out: np.ndarray | None = None) -> np.ndarray:
@@ -47,11 +38,11 @@ def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace) -> np.ndarr
 
 def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray:
     size = min(max(width // 60, 10), 96)
-    font, line, gap = _font(size), round(1.5 * size), size // 2
-    names = {i: "(ignored)" if i == IGNORE else " ".join(labels.names[i].split())[:60] for i in classes}
+    line, gap = round(1.5 * size), size // 2
+    names = {index: _legend_name(labels, index) for index in classes}
     x, y, places = gap, gap, {}
     for index, name in names.items():
-        extent = size + gap + round(font.getlength(name)) + size
+        extent = size + gap + round(font_for(name, size).getlength(name)) + size
         if x > gap and x + extent - gap > width:
             x, y = gap, y + line
         places[index] = x, y
@@ -60,8 +51,15 @@ def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray
     pen = ImageDraw.Draw(canvas)
     for index, (x, y) in places.items():
         pen.rectangle((x, y, x + size, y + size), tuple(labels.paint(np.array(index)).tolist()), outline="gray")
-        pen.text((x + size + gap, y + size / 2), names[index], "black", font, anchor="lm")
+        pen.text((x + size + gap, y + size / 2), names[index], "black", font_for(names[index], size), anchor="lm")
     return np.asarray(canvas)
+
+
+def _legend_name(labels: LabelSpace, index: int) -> str:
+    if index == IGNORE:
+        return "(ignored)"
+    name = " ".join(labels.names[index].split())[:60]
+    return name if can_draw(name) else f"class {index}"
 
 
 def shrink(image: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:

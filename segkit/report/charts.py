@@ -9,12 +9,14 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from rich.cells import set_cell_size
 
 from segkit.report.summary import Summary
 
 RUN_COLORS = ("#2f6db5", "#e07b26", "#2e9467", "#c2415d", "#7d5bbe", "#8a6d3b", "#1aa3b8", "#6b7280")
 MOST_POINTS = 200
 MOST_CLASSES = 30
+LABEL_WIDTH = 22
 
 STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -52,7 +54,8 @@ def confusion(run: Summary) -> bytes:
     shares, rows = run.confusion_shares(), list(run.by_name().values())
     wrong = (1 - shares.diagonal()) * [row["pixels"] for row in rows]
     shown = np.sort(np.argsort(-wrong)[:MOST_CLASSES])
-    shares, names = shares[np.ix_(shown, shown)], [" ".join(rows[index]["name"].split())[:22] for index in shown]
+    shares = shares[np.ix_(shown, shown)]
+    names = [tick_label(rows[index]["name"]) for index in shown]
     side = max(4.2, 1.8 + 0.33 * len(names))
     figure = Figure((side, side), layout="constrained")
     axes = figure.add_subplot(xlabel="predicted", ylabel="true")
@@ -64,6 +67,11 @@ def confusion(run: Summary) -> bytes:
         color = "white" if shares[true, taken] > 0.35 else "#1f2937"
         axes.text(taken, true, f"{100 * shares[true, taken]:.0f}", ha="center", va="center", color=color, size=9)
     return _svg(figure)
+
+
+def tick_label(name: str) -> str:
+    """Cut by width and not by length, because a Chinese or Korean character is as wide as two letters."""
+    return set_cell_size(" ".join(name.split()), LABEL_WIDTH).rstrip()
 
 
 def _svg(figure: Figure) -> bytes:
