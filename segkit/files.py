@@ -4,13 +4,14 @@ import hashlib
 import os
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
 from segkit.errors import InputError
 
 PARTIAL = ".partial"
+_LITTER = {"__MACOSX", "lost+found", "System Volume Information"}
 
 
 def write_atomically(path: Path, content: bytes | memoryview, *, sync: bool = True) -> None:
@@ -49,18 +50,66 @@ def digest(parts: Iterable[str]) -> str:
     return total.hexdigest()[:24]
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, sorted, without hidden files and what archivers leave behind."""
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+def _raise(error: InputError) -> None:
+    raise error
+
+
+def visible_files(folder: Path, on_error: Callable[[InputError], None] = _raise) -> list[Path]:
+    """Every file below `folder`, sorted, without hidden files and what archivers and file systems leave there.
+
+    A folder that cannot be listed, or a broken link, may hide files, so it is an error. It is raised, or else given to
+    `on_error` and passed over. If `folder` itself does not exist, it has no files.
+    """
     found: list[Path] = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):  # datasets are often assembled from links
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
+    pending = [folder]
+    while pending:
+        parent = pending.pop()
+        if (real := os.path.realpath(parent)) in visited:  # datasets are often assembled from links
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        found += (Path(parent, name) for name in names if not name.startswith("."))
+        files, folders = _list_folder(parent, on_error)
+        found += files
+        pending += sorted(folders, reverse=True)
     return sorted(found)
+
+
+def _list_folder(folder: Path, on_error: Callable[[InputError], None]) -> tuple[list[Path], list[Path]]:
+    """The visible files, and the visible folders."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".") and entry.name not in _LITTER]
+    except (FileNotFoundError, NotADirectoryError):
+        return [], []
+    except OSError as error:
+        remedy = "Get permission to read it, or move it away."
+        on_error(InputError(f"The folder {folder} cannot be read ({error.strerror}). {remedy}"))
+        return [], []
+    files: list[Path] = []
+    folders: list[Path] = []
+    for entry in entries:
+        path = folder / entry.name
+        try:
+            if entry.is_symlink():
+                entry.stat()  # follows the link
+        except OSError as error:
+            remedy = "Restore what it points to, or remove the link."
+            on_error(InputError(f"{path} is a broken link to {path.readlink()} ({error.strerror}). {remedy}"))
+        else:
+            (folders if entry.is_dir() else files).append(path)
+    return files, folders
+
+
+def numbered_paths(path: Path) -> Iterator[Path]:
+    """`a.csv`, then `a-2.csv`, `a-3.csv` and so on: the names to try when a file is in the way."""
+    yield path
+    for number in count(2):
+        yield path.with_stem(f"{path.stem}-{number}")
 
 
 def output_names(paths: Sequence[Path]) -> list[str]:

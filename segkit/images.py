@@ -13,8 +13,21 @@ from segkit.errors import InputError
 from segkit.labels import COLOR, Color
 
 # Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm"}
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
+IMAGE_SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"),
+}
+_CAMERA_RAW_SUFFIXES = {
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef"),
+    *(".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw", ".x3f"),
+}
+# Images that segkit recognises but does not read. They are named, so that none is passed over in silence.
+UNSUPPORTED_SUFFIXES = {
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".psd", ".psb", ".exr", ".hdr", ".tga", ".pcx", ".qoi"),
+    *(".dcm", ".dicom", ".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".svs", ".ndpi", ".czi", ".nd2", ".lif", ".fits"),
+    *_CAMERA_RAW_SUFFIXES,
+}
 MAX_PIXELS = 500_000_000
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -24,12 +37,20 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def is_unsupported_image(path: Path) -> bool:
+    return path.name.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))
+
+
+def describe_unsupported(path: Path) -> str:
+    return f"{path} is in a format that segkit does not read. Save a PNG or JPEG copy of the same name, and use that."
+
+
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """The image with only its header read. Any failure while it is open becomes an error that names the file."""
     try:
         with path.open("rb") as file:
-            image = _identify(file)
+            image = _identify(file, path)
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(
                     f"{path} is {image.width:,} x {image.height:,}, over the limit of {MAX_PIXELS // 10**6} "
@@ -38,18 +59,29 @@ def open_image(path: Path) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+    except PermissionError:
+        raise InputError(f"{path} cannot be read (permission denied). Get permission to read it.") from None
+    # The AVIF decoder raises RuntimeError.
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        if is_unsupported_image(path):
+            raise InputError(describe_unsupported(path)) from None
         raise InputError(f"{path} cannot be read ({error}). Replace it with a whole copy, or remove it.") from None
 
 
-def _identify(file: io.BufferedReader) -> Image.Image:
+def _identify(file: io.BufferedReader, path: Path) -> Image.Image:
     """`Image.open` without its size limit, which is lower than ours and can be lifted only for the whole process."""
+    if path.suffix.lower() in _CAMERA_RAW_SUFFIXES:  # most open as TIFF, and would give their thumbnail
+        raise InputError(describe_unsupported(path))
     Image.init()
     prefix = file.peek(16)[:16]
     for name in _FORMATS:
+        if name not in Image.OPEN:  # older releases of Pillow have no AVIF
+            continue
         reader, accepts = Image.OPEN[name]
         if accepts and accepts(prefix) is True:
             return reader(file, "")
+    if prefix[4:12] in (b"ftypavif", b"ftypavis"):
+        raise InputError(f"{path} is AVIF, which this build of Pillow does not read. Run `pip install -U pillow`.")
     raise UnidentifiedImageError(f"it is none of {', '.join(_FORMATS)}")
 
 
@@ -122,32 +154,26 @@ def encode_png(pixels: np.ndarray, palette: tuple[Color, ...] = (), comment: str
     return buffer.getvalue()
 
 
-def encode_jpeg(pixels: np.ndarray, comment: str = "") -> bytes:
+def encode_jpeg(pixels: np.ndarray) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=90, comment=comment)
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
     return buffer.getvalue()
 
 
 def add_jpeg_comment(jpeg: bytes, comment: str) -> bytes:
-    """A file of `encode_jpeg` with a comment, without the time that encoding it again would take."""
+    """A file of `encode_jpeg` with a comment added, which can so describe what the file decodes to."""
     text = comment.encode()
     segment = b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text
     after_header = 4 + int.from_bytes(jpeg[4:6], "big")  # the JFIF segment must stay first
     return jpeg[:after_header] + segment + jpeg[after_header:]
 
 
-def read_comment(path: Path) -> str:
-    """The comment that `encode_png` or `encode_jpeg` stored. A file that is no image has none."""
+def made_by_segkit(path: Path) -> bool:
     try:
         with open_image(path) as image:
-            comment = image.info.get("comment", "")
+            return image.info.get("comment", "")[:7] in ("segkit ", b"segkit ")
     except InputError:
-        return ""
-    return comment.decode(errors="replace") if isinstance(comment, bytes) else comment
-
-
-def made_by_segkit(path: Path) -> bool:
-    return read_comment(path).startswith("segkit ")
+        return False
 
 
 def fit_inside(size: tuple[int, int], box: tuple[int, int] | None, scale: float = 1.0) -> tuple[int, int]:

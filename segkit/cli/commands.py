@@ -8,7 +8,7 @@ from typing import Any
 from segkit.config import Config, dump_config, load_config, override, shipped_recipes
 from segkit.console import format_table, percent, say, speaks
 from segkit.errors import InputError
-from segkit.files import refuse_existing, stamp, write_atomically
+from segkit.files import refuse_existing
 
 
 def train(arguments: Namespace) -> None:
@@ -44,24 +44,25 @@ def score(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     from segkit.inference import load
-    from segkit.inference.areas import areas_path, write_areas
-    from segkit.inference.batch import find_images, predict_files
+    from segkit.inference.batch import predict_folder
+    from segkit.inference.inputs import find_images
     from segkit.models.locate import locate_model
 
     out = Path(arguments.out).expanduser()
-    images, model = find_images(arguments.inputs, out), locate_model(arguments.model)
-    areas = areas_path(out, arguments.areas) if arguments.areas else None
+    inputs = find_images(arguments.inputs, out)
+    model = locate_model(arguments.model)
     predictor = load(model, **_hardware(arguments), **_given(arguments, "scales", "flip", "window"))
     wanted = {"masks": True, "overlays": not arguments.masks_only, "colors": arguments.color}
     wanted |= {"ids": arguments.raw_ids, "confidence": arguments.confidence}
     kinds = [kind for kind in wanted if wanted[kind]]
-    outcome = predict_files(predictor, images, out, kinds, stamp(model))
-    if areas:
-        write_areas(areas, outcome.masks, predictor.labels)
-    if outcome.masks:
-        say(f"{len(outcome.masks):,} of {len(images):,} images are in {out}, under {', '.join(kinds)}.")
-    if outcome.failures:
-        raise InputError("\n".join([f"{len(outcome.failures):,} could not be read:", *outcome.failures]))
+    outcome = predict_folder(predictor, model, inputs.images, out, kinds, arguments.areas)
+    for note in outcome.notes:
+        say(note)
+    if outcome.finished:
+        total = len(inputs.images) + len(inputs.unsupported)
+        say(f"{outcome.finished:,} of {total:,} images are in {out}, under {', '.join(kinds)}.")
+    if failures := inputs.failures() + outcome.failures:
+        raise InputError("\n".join([f"{len(failures):,} could not be read or written:", *failures]))
 
 
 def check(arguments: Namespace) -> None:
@@ -91,16 +92,12 @@ def check(arguments: Namespace) -> None:
 
 def attention(arguments: Namespace) -> None:
     from segkit.inference import load
-    from segkit.inference.outputs import Outputs
+    from segkit.inference.outputs import write_attention
 
-    image, (x, y) = Path(arguments.image).expanduser(), arguments.at
-    target = Path(arguments.out).expanduser() / f"{image.stem}-{x}-{y}.png"
-    outputs = Outputs.of(image, {"attention": target}, "")
-    outputs.unfinished()  # refuses another's file
-    write_atomically(
-        target, load(arguments.model, **_hardware(arguments)).attention(image, x, y).picture(outputs.comment)
-    )
-    print(target)
+    image = Path(arguments.image).expanduser()
+    x, y = arguments.at
+    picture = load(arguments.model, **_hardware(arguments)).attention(image, x, y).picture()
+    print(write_attention(picture, image, Path(arguments.out).expanduser() / f"{image.stem}-{x}-{y}.png"))
 
 
 def ablate(arguments: Namespace) -> None:

@@ -23,7 +23,7 @@ class Attention:
     at: tuple[int, int]
     """The pixel's x and y in `image`."""
 
-    def picture(self, comment: str = "") -> bytes:
+    def picture(self) -> bytes:
         """A PNG: the image, then each map laid over it, or as bars."""
         from matplotlib.figure import Figure
 
@@ -48,7 +48,7 @@ class Attention:
             axes.plot(*self.at, "+", color="red", markersize=13, markeredgewidth=2)
             axes.set_axis_off()
         buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=100, metadata={"comment": comment})
+        figure.savefig(buffer, format="png", dpi=100)
         return buffer.getvalue()
 
 

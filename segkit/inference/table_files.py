@@ -1,0 +1,67 @@
+"""The tables in an output folder, written so that notes which someone has added to one are never lost.
+
+A CSV file has no room for a comment, so the hash of each table as segkit wrote it is in a hidden file beside it.
+"""
+
+import hashlib
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from segkit.files import numbered_paths, write_atomically
+
+RECORD = ".segkit-tables.json"
+
+
+class TableFiles:
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._hashes: dict[str, str] = {}
+        """By file name."""
+        with suppress(OSError, ValueError, TypeError):  # without the record, every table is kept
+            self._hashes = dict(json.loads((out / RECORD).read_bytes()))
+
+    def was_written(self, name: str) -> bool:
+        """Whether segkit wrote a table of this name that is still there, changed or not."""
+        return name in self._hashes and (self._out / name).is_file()
+
+    def versions(self, name: str) -> list[Path]:
+        """The files that segkit wrote for this table, under its own name or a numbered one."""
+        table = Path(name)
+        pattern = rf"{re.escape(table.stem)}(-\d+)?{re.escape(table.suffix)}"
+        return [self._out / file for file in self._hashes if re.fullmatch(pattern, file) and self.was_written(file)]
+
+    def write(self, name: str, content: bytes) -> Path:
+        """Returns where the table is: under `name`, or a numbered name if the file of that name must be kept."""
+        new_hash = _hash(content)
+        path = next(path for path in numbered_paths(self._out / name) if self._may_replace(path, new_hash))
+        write_atomically(path, content)
+        self._hashes[path.name] = new_hash
+        write_atomically(self._out / RECORD, json.dumps(self._hashes).encode())
+        self.remove(name, but=path)
+        return path
+
+    def remove(self, name: str, but: Path | None = None) -> None:
+        """Remove the table's files that are as segkit wrote them, so that none stays to pass for current."""
+        for path in self.versions(name):
+            if path != but and _hash_file(path) == self._hashes[path.name]:
+                path.unlink()
+
+    def _may_replace(self, path: Path, new_hash: str) -> bool:
+        if not os.path.lexists(path):
+            return True
+        found = _hash_file(path)
+        return found is not None and found in (new_hash, self._hashes.get(path.name))
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:24]  # git converts the ends of lines
+
+
+def _hash_file(path: Path) -> str | None:
+    try:
+        return _hash(path.read_bytes())
+    except OSError:
+        return None
