@@ -1,4 +1,4 @@
-"""Image and mask files, to and from arrays."""
+"""Image files, to and from arrays."""
 
 import io
 import os
@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from segkit.errors import InputError
-from segkit.labels import COLOR, Color
+from segkit.labels import Color
 
 # Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -90,6 +90,12 @@ def orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """The height and width, from the header."""
+    with open_image(path) as image:
+        return image.size if orientation(image) >= 5 else image.size[::-1]
+
+
 def read_image(source: ImageLike) -> np.ndarray:
     """A path, PIL image or array as upright RGB, uint8 [H,W,3]."""
     if isinstance(source, np.ndarray):
@@ -126,21 +132,6 @@ def _array_as_rgb(array: np.ndarray) -> np.ndarray:
     return array.repeat(3, axis=2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """A mask's raw values, [H,W]: grey levels, palette indices or packed colours."""
-    with open_image(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in ("RGB", "RGBA", "CMYK"):
-            packed = np.frombuffer(image.convert("RGB").tobytes("raw", "BGRX"), "<u4")
-            return (packed & 0xFFFFFF | COLOR).reshape(image.height, image.width)
-        values = np.asarray(image.convert("L") if image.mode in ("1", "LA") else image)
-        if values.dtype != np.uint8:
-            if values.ndim != 2 or not np.array_equal(values, values.clip(0, 65535) // 1):
-                raise InputError(f"{path} holds values other than whole numbers from 0 to 65535. Save class numbers.")
-            return values.astype(np.uint16)
-        return values
-
-
 def encode_png(pixels: np.ndarray, palette: tuple[Color, ...] = (), comment: str = "") -> bytes:
     image = Image.fromarray(pixels)
     if palette:
@@ -166,14 +157,6 @@ def add_jpeg_comment(jpeg: bytes, comment: str) -> bytes:
     segment = b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text
     after_header = 4 + int.from_bytes(jpeg[4:6], "big")  # the JFIF segment must stay first
     return jpeg[:after_header] + segment + jpeg[after_header:]
-
-
-def made_by_segkit(path: Path) -> bool:
-    try:
-        with open_image(path) as image:
-            return image.info.get("comment", "")[:7] in ("segkit ", b"segkit ")
-    except InputError:
-        return False
 
 
 def fit_inside(size: tuple[int, int], box: tuple[int, int] | None, scale: float = 1.0) -> tuple[int, int]:

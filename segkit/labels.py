@@ -95,6 +95,18 @@ class LabelSpace:
             return UNKNOWN
         return self._lookup.setdefault(value, self._lookup[nearest])
 
+    def classes_of(self, values: np.ndarray) -> np.ndarray:
+        """`class_of` for each of many values, most of which may be far from any in the table."""
+        classes = np.full(len(values), UNKNOWN)
+        is_candidate = np.isin(values, list(self._lookup))
+        red, green, blue = (values.astype(np.int64) >> shift & 255 for shift in (16, 8, 0))
+        if not self._listed_colors:
+            is_candidate |= (red == green) & (green == blue)
+        for listed in map(unpack, self._listed_colors):
+            is_candidate |= np.abs([red - listed[0], green - listed[1], blue - listed[2]]).max(0) <= COLOR_TOLERANCE
+        classes[is_candidate] = [self.class_of(value) for value in values[is_candidate].tolist()]
+        return classes
+
     def encode(self, raw: np.ndarray, source: object) -> np.ndarray:
         """A raw mask as uint8 classes. `source` names the mask in the error."""
         runs, lengths = runs_of(raw)
@@ -109,7 +121,8 @@ class LabelSpace:
     def describe_stray(self, source: object, value: int, pixels: int) -> str:
         return (
             f"{source}: {show_value(value)} ({pixels:,} pixels) is none of the {len(self)} classes and is not ignored. "
-            "Correct the mask, check that the recipe or class list is this dataset's, or add it to data.ignore."
+            "Correct the mask, or check that the recipe or class list is this dataset's. If it means unlabelled, add "
+            "it to data.ignore."
         )
 
     def decode(self, classes: np.ndarray) -> np.ndarray:

@@ -11,12 +11,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from segkit.config.recipes import RUN_HEADING
 from segkit.errors import InputError
 from segkit.files import PARTIAL, write_atomically
 
 FORMAT_VERSION = 1
 """Of the folder as a whole. The first line of config.yaml states it."""
-_HEADING = "# segkit run, format "
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ class Run:
     def held_out(self) -> Path:
         return self.folder / "held-out.txt"
 
+    @property
+    def contact_sheet(self) -> Path:
+        return self.folder / "contact-sheet.jpg"
+
     def example(self, kind: str, number: int) -> Path:
         return self.folder / "examples" / f"{kind}-{number}.jpg"
 
@@ -63,13 +67,13 @@ class Run:
         if not self.config.is_file():
             return False
         with self.config.open("rb") as file:
-            heading = re.match(rf"{_HEADING}(\d+)", file.readline(100).decode("utf-8-sig", "replace"))
+            heading = re.match(rf"{RUN_HEADING}(\d+)", file.readline(100).decode("utf-8-sig", "replace"))
         if heading and int(heading[1]) > FORMAT_VERSION:
             raise InputError(f"{self.folder} has format {heading[1]}, from a later segkit. Upgrade segkit.")
         return bool(heading)
 
     def write_config(self, text: str) -> None:
-        write_atomically(self.config, f"{_HEADING}{FORMAT_VERSION}\n{text}".encode())
+        write_atomically(self.config, f"{RUN_HEADING}{FORMAT_VERSION}\n{text}".encode())
 
     def weights(self) -> Path:
         """The best weights, or the last where nothing has been validated yet."""
@@ -124,7 +128,7 @@ class Run:
                 yield
             except BaseException:
                 if was_empty and not self.metrics.exists():
-                    for path in (self.config, self.held_out, self.folder / ".lock"):
+                    for path in (self.config, self.held_out, self.contact_sheet, self.folder / ".lock"):
                         path.unlink(missing_ok=True)
                     with suppress(OSError):
                         self.folder.rmdir()

@@ -3,8 +3,9 @@ import pytest
 from generated import blocks, save, smooth_image
 from PIL import Image, PngImagePlugin
 
-from segkit.images import encode_png, read_mask
+from segkit.images import encode_png
 from segkit.labels import LabelSpace, pack
+from segkit.masks import read_mask
 from segkit.provenance import Origin, encode_with_origin, is_unchanged, origin_of, parse_origin
 
 COLORS = [(0, 0, 0), (200, 0, 0), (0, 0, 200)]

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from segkit.cli.arguments import parse
@@ -15,11 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Large tensors on huge pages: most of their page faults go. torch reads this as it starts.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    from segkit.cli import commands
-
     try:
         with out_of_resources("Work on less at a time: give --window, or fewer or smaller --scales."):
-            getattr(commands, arguments.command)(arguments)
+            _run(arguments)
     except SegkitError as error:
         return _fail(str(error), error.exit_status)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -31,6 +30,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return 0
+
+
+def _run(arguments: Namespace) -> None:
+    """Where the data allows several readings, the command starts again with the one that the user picks."""
+    from segkit.cli import commands
+    from segkit.data.choice import Choice
+
+    while True:
+        try:
+            return getattr(commands, arguments.command)(arguments)
+        except Choice as choice:
+            from segkit.cli.choosing import choose
+
+            arguments.overrides = [*getattr(arguments, "overrides", []), *choose(choice, arguments)]
 
 
 def _fail(message: str, status: int) -> int:

@@ -67,27 +67,31 @@ def predict(arguments: Namespace) -> None:
 
 def check(arguments: Namespace) -> None:
     from segkit.data.check import check_dataset, describe, refusal_as_json
+    from segkit.data.choice import Choice
     from segkit.data.dataset import open_dataset
 
     config = _config(arguments)
     sheet = refuse_existing(Path(arguments.sheet), ".jpg", ".jpeg", ".png") if arguments.sheet else None
+    findings = None
     try:
         dataset = open_dataset(config.data)
         for note in dataset.notes:
             say(note)
-        findings = check_dataset(dataset, dataset.splits(), config.data)
+        findings = check_dataset(dataset, dataset.splits())
+        if not arguments.json:
+            notices = [problem for problem in findings.problems if not problem.stops_training]
+            _show(f"{findings.as_table()}\n\n{describe(notices) if findings.problems else 'No problems.'}".rstrip())
+        findings.raise_errors()
     except InputError as error:
-        if arguments.json:
-            _show(json.dumps(refusal_as_json(error)))
+        if arguments.json and not isinstance(error, Choice):  # a choice is printed with its readings
+            _show(json.dumps(findings.as_json() if findings else refusal_as_json(str(error))))
         raise
-    text = f"{findings.as_table()}\n\n{describe(findings.problems) or 'No problems.'}"
-    _show(json.dumps(findings.as_json()) if arguments.json else text)
-    if errors := findings.errors():
-        raise InputError(f"{len(errors):,} of the problems would stop training. The first: {errors[0].message}")
+    if arguments.json:
+        _show(json.dumps(findings.as_json()))
     if sheet:
-        from segkit.data.contact_sheet import write_contact_sheet
+        from segkit.data.augmented_sheet import write_augmented_sheet
 
-        write_contact_sheet(sheet, config, dataset, findings)
+        write_augmented_sheet(sheet, config, dataset, findings)
 
 
 def attention(arguments: Namespace) -> None:

@@ -8,12 +8,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from segkit.config.moved import relocated
 from segkit.config.schema import AUTO_KEYS, Config, Section
 from segkit.config.typed_yaml import MAX_BYTES, read_yaml, write_yaml
 from segkit.errors import InputError, suggest
 
 Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
+
+RUN_HEADING = "# segkit run, format "
+PATH_KEYS = ("data.root", "data.class_list", "data.images", "data.masks", "data.groups")
+"""In an override, their values are taken as they are typed, and not as YAML."""
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the recipes inside the package; a checkout keeps them beside it.
@@ -109,14 +114,28 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Tree:
     if path in children:
         raise InputError(f"{path} is its own base. Remove the 'base:' line of {children[-1]}.")
     with path.open("rb") as file:
-        own = read_yaml(file.read(MAX_BYTES + 1), path)
+        text = file.read(MAX_BYTES + 1)
+    own = read_yaml(text, path)
     if not isinstance(own, dict):
         raise InputError(f"{path} holds no 'key: value' lines. `segkit recipes demo` prints an example.")
     bases = own.pop("base", None) or []
     tree: Tree = {}
     for base in bases if isinstance(bases, list) else [bases]:
         tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path)))
-    return _merge(tree, own)
+    return _merge(tree, _of_a_run(own, path) if text.startswith(RUN_HEADING.encode()) else own)
+
+
+def _of_a_run(tree: Tree, path: Path) -> Tree:
+    """A run's config as it applies now: its data may have moved with it."""
+    data = tree.get("data")
+    if not isinstance(data, dict):
+        return tree
+    for key in ("root", "class_list"):
+        if isinstance(data.get(key), str):
+            data[key] = str(relocated(Path(data[key]), path))
+    if data.get("format") == "custom" and "overlap" not in data:  # release 0.1 drew COCO's objects in the file's order
+        data["overlap"] = "later"
+    return tree
 
 
 def _read_overrides(overrides: Overrides) -> Tree:
@@ -128,7 +147,7 @@ def _read_overrides(overrides: Overrides) -> Tree:
         if not (key and equals):
             raise InputError(f"'{text}' is not an override. Write key=value, such as train.steps=1000.")
         # A folder may be named anything: "2024", "[old] data", "set #2".
-        is_path = key in ("data.root", "data.class_list", "data.images", "data.masks") and value != "null"
+        is_path = key in PATH_KEYS and value != "null"
         tree = _merge(tree, {key: value if is_path else read_yaml(value, f"'{text}'", key)})
     return tree
 

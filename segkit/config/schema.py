@@ -36,7 +36,10 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-FOLDER_KEYS = ("layout", "images", "masks", "mask_suffix", "classes", "class_list", "values", "threshold")
+PAIR_KEYS = ("layout", "images", "masks", "mask_suffix", "missing_masks", "bad_pairs", "groups")
+SHAPE_KEYS = ("overlap", "boxes", "run_order", "annotator")
+VALUE_KEYS = ("classes", "class_list", "values", "threshold", "encoding", "strays")
+FOLDER_KEYS = (*PAIR_KEYS, *SHAPE_KEYS, *VALUE_KEYS)
 """The keys of `data` that describe one custom folder."""
 
 
@@ -48,19 +51,30 @@ class DataConfig(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     cache_gb: Weight | None = None
     zoom: Scale = 1.0
-    mask_frame: Literal["upright", "stored"] = "upright"
+    mask_frame: Literal["upright", "stored", "scaled"] = "upright"
     # The rest describe a custom folder. None means "find it out".
-    layout: Literal["masks", "labelme", "coco"] | None = None
+    layout: Literal["masks", "labelme", "coco", "yolo", "cvat", "labelstudio", "runlengths"] | None = None
     images: str | None = None
     masks: str | None = None
     mask_suffix: str | None = None
+    missing_masks: Literal["background", "unlabelled", "skip"] | None = None
+    bad_pairs: Literal["skip"] | None = None
+    overlap: Literal["smaller", "later"] | None = None
+    boxes: Literal["fill", "ignore", "skip"] | None = None
+    run_order: Literal["columns", "rows"] | None = None
+    annotator: str | None = None
+    encoding: Literal["indices", "colors", "layer", "alpha", "fractions"] | None = None
     classes: Annotated[tuple[str, ...], Listed] | None = None
     class_list: UserPath | None = None
-    values: Annotated[tuple[Annotated[int, Field(ge=0, le=65535)] | Rgb, ...], Listed] | None = None
-    threshold: Annotated[int, Field(ge=1, le=255)] | None = None
+    values: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**24)] | Rgb, ...], Listed] | None = None
+    threshold: Annotated[int, Field(ge=1, le=65535)] | None = None
+    strays: Literal["surrounding", "nearest", "ignore"] | None = None
     ignore: Annotated[tuple[Annotated[int | Rgb | str, Field(union_mode="left_to_right")], ...], Listed] | None = None
     val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     split_seed: Annotated[int, Field(ge=0)] = 0
+    groups: str | None = None
+    inferred: dict[str, str] = {}
+    """In a run's config: the keys that were found and not given, each with a checksum of its value."""
 
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
@@ -102,6 +116,7 @@ class AugmentConfig(Section):
     max_class_share: Annotated[float, Field(gt=0, le=1)] = 0.75
     aimed_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     flip: bool = True
+    sided: bool | None = None
     photometric: bool = True
     extra: dict[str, dict[str, Any] | None] = {}
 
@@ -182,7 +197,7 @@ class Config(Section):
 
 
 INCIDENTAL_KEYS = {
-    "data": {"root", "class_list", "workers", "cache_gb"},
+    "data": {"root", "class_list", "workers", "cache_gb", "inferred"},
     "model": {"pretrained"},
     "train": {"checkpoint_every", "checkpoint_activations", "compile", "tensorboard"},
 }

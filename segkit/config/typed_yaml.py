@@ -21,7 +21,7 @@ _SCALARS = {
     "int": r"[-+]?(0|[1-9][0-9_]*)",
     "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
 }
-_CLASS_NAME_KEYS = ("classes", "ignore", "unscored")
+_CLASS_NAME_KEYS = ("classes", "ignore", "unscored", "names")
 
 
 class _Loader(yaml.SafeLoader):

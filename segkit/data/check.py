@@ -7,32 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from segkit.config import DataConfig
 from segkit.console import format_table
+from segkit.data.choice import Choice
+from segkit.data.custom.splits.groups import roboflow_original
 from segkit.data.dataset import Dataset
 from segkit.data.survey import Problem, Survey
 from segkit.errors import InputError
-from segkit.labels import IGNORE, UNKNOWN, LabelSpace
+from segkit.labels import IGNORE, LabelSpace
 
 PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Findings:
-    labels: LabelSpace
+    dataset: Dataset
     surveys: dict[str, Survey]
     images: dict[str, int]
     problems: list[Problem]
 
+    @property
+    def labels(self) -> LabelSpace:
+        return self.dataset.labels
+
     def pixels(self, split: str) -> np.ndarray:
-        return _pixels(self.surveys[split], self.labels)
+        return self.surveys[split].pixels
 
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.stops_training]
 
     def raise_errors(self) -> None:
-        if errors := self.errors():
-            raise InputError(f"The data cannot be used as it is.\n{describe(errors)}")
+        """As a Choice, if keys can settle one of them."""
+        if not (errors := self.errors()):
+            return
+        message = f"The data cannot be used as it is.\n{describe(errors)}"
+        for kind in dict.fromkeys(problem.kind for problem in errors):
+            if readings := self.dataset.remedies(kind):
+                choice = Choice(message, readings).about(self.dataset.config, self.dataset.trained)
+                choice.report = self.as_json()
+                raise choice
+        raise InputError(message)
 
     def as_json(self) -> dict[str, Any]:
         by_split = {split: self.pixels(split) for split in self.surveys}
@@ -57,17 +70,18 @@ class Findings:
         return format_table(["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())], rows)
 
 
-def check_dataset(dataset: Dataset, splits: Sequence[str], config: DataConfig) -> Findings:
-    """Read `splits`. A fault stops training only in the two that it uses."""
-    train, val = needed = config.train_split, config.val_split
+def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str] = ()) -> Findings:
+    """Read `splits`. A fault is an error only in those that are `needed`: by default, the two that training uses."""
+    train, val = dataset.config.train_split, dataset.config.val_split
+    needed = needed or (train, val)
     samples = {split: dataset.samples(split) for split in splits}
     if train != val and val in samples and samples[val] == samples.get(train):  # one image in both roles counts once
         del samples[val]
     surveys = {split: dataset.survey(split) for split in samples}
     problems = []
     for split, found in surveys.items():
-        faults = [*found.problems, *_stray_values(found, dataset.labels)]
-        if not faults and split in needed and not _pixels(found, dataset.labels)[:IGNORE].any():
+        faults = list(found.problems)
+        if not faults and split in needed and not found.pixels[:IGNORE].any():
             message = f"The '{split}' split has no pixel of any class. Check its masks, and data.ignore."
             faults.append(Problem(kind="nothing labelled", message=message))
         problems += [fault.model_copy(update={"stops_training": split in needed}) for fault in faults]
@@ -76,12 +90,13 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], config: DataConfig) -
         message = f"The masks hold one class, '{dataset.labels.names[0]}', so there is nothing to learn. Check them."
         problems.append(Problem(kind="one class", message=message))
     problems += _leaks(surveys)
-    return Findings(dataset.labels, surveys, {split: len(found) for split, found in samples.items()}, problems)
+    problems += [Problem(kind="not used", message=text, stops_training=False) for text in dataset.passed_over]
+    return Findings(dataset, surveys, {split: len(found) for split, found in samples.items()}, problems)
 
 
-def refusal_as_json(error: InputError) -> dict[str, Any]:
+def refusal_as_json(message: str) -> dict[str, Any]:
     """The findings about a folder that could not be understood at all."""
-    problem = Problem(kind="unclear folder", message=str(error))
+    problem = Problem(kind="unclear folder", message=message)
     return {"images": 0, "splits": {}, "classes": [], "ignored_pixels": 0, "problems": [problem.model_dump()]}
 
 
@@ -97,25 +112,8 @@ def describe(problems: Sequence[Problem]) -> str:
     return "\n".join(lines)
 
 
-def _pixels(found: Survey, labels: LabelSpace) -> np.ndarray:
-    """The count of each class, and at IGNORE of ignored pixels."""
-    pixels = np.zeros(256, np.int64)
-    for value, usage in found.values.items():
-        if (index := labels.class_of(value)) != UNKNOWN:
-            pixels[index] += usage.pixels
-    return pixels
-
-
-def _stray_values(found: Survey, labels: LabelSpace) -> Iterator[Problem]:
-    for value, usage in found.values.items():
-        if labels.class_of(value) == UNKNOWN:
-            more = f" It is in {usage.files:,} masks." if usage.files > len(usage.examples) else ""
-            for file, pixels in usage.examples:
-                yield Problem(kind="stray value", file=file, message=labels.describe_stray(file, value, pixels) + more)
-
-
 def _absent_classes(split: str, found: Survey, labels: LabelSpace) -> Iterator[Problem]:
-    for name, pixels in zip(labels.names, _pixels(found, labels), strict=False):
+    for name, pixels in zip(labels.names, found.pixels, strict=False):
         if not pixels:
             message = f"'{name}' has no pixel in the '{split}' split. Add examples if it should be learnt and scored."
             yield Problem(kind="absent class", message=message, stops_training=False)
@@ -123,9 +121,10 @@ def _absent_classes(split: str, found: Survey, labels: LabelSpace) -> Iterator[P
 
 def _leaks(surveys: dict[str, Survey]) -> Iterator[Problem]:
     (first, training), *others = surveys.items()
-    trained_on = {content: path for path, content in training.contents.items()}
+    by_content = {content: path for path, content in training.contents.items()}
+    by_original = {original: path for path in training.contents if (original := roboflow_original(path))}
     for split, found in others:
         for path, content in found.contents.items():
-            if content in trained_on:
-                message = f"{path} ({split}) is {trained_on[content]} ({first}), which flatters the score. Remove one."
+            if twin := by_content.get(content) or by_original.get(roboflow_original(path) or ""):
+                message = f"{path} ({split}) is a copy of {twin} ({first}), which flatters the score. Move them into one split."
                 yield Problem(kind="image in two splits", file=path, message=message, stops_training=False)

@@ -1,33 +1,50 @@
-"""A picture of what training sees: augmented crops, each beside its mask."""
+"""Pictures of a dataset: images, each beside itself with its classes painted on."""
 
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
-from segkit.config import Config
-from segkit.data.cache import SampleCache
 from segkit.data.check import Findings
+from segkit.data.custom.looks import spread
 from segkit.data.dataset import Dataset
-from segkit.data.defaults import pick_defaults
-from segkit.data.loading import Stream
-from segkit.drawing import blend, legend, shrink
-from segkit.files import write_atomically
-from segkit.images import encode_jpeg, encode_png
-from segkit.ops.hardware import Hardware
+from segkit.drawing import LEGEND_CLASSES, blend, legend, shrink
+from segkit.labels import LabelSpace
+from segkit.threads import map_ahead
 
-ROWS, PAIRS_A_ROW, SIDE = 4, 3, 256
+PAIRS, PAIRS_A_ROW, SIDE = 12, 3, 256
 
 
-def write_contact_sheet(path: Path, config: Config, dataset: Dataset, findings: Findings) -> None:
-    config = pick_defaults(config, findings, Hardware.choose())
-    split = config.data.train_split
-    with closing(SampleCache(dataset.samples(split), dataset.survey(split).sizes, dataset.labels, 0)) as samples:
-        stream = Stream(samples, config)
-        crops = [shrink(*stream.crop_at(position), SIDE) for position in range(ROWS * PAIRS_A_ROW)]
-    pairs = [np.hstack([image, blend(image, mask, dataset.labels)]) for image, mask in crops]
-    framed = [np.pad(pair, ((2, 2), (4, 4), (0, 0)), constant_values=255) for pair in pairs]
-    sheet = np.vstack([np.hstack(framed[start : start + PAIRS_A_ROW]) for start in range(0, len(framed), PAIRS_A_ROW)])
-    shown = np.unique([mask for _, mask in crops]).tolist()
-    sheet = np.vstack([sheet, legend(dataset.labels, shown, sheet.shape[1])])
-    write_atomically(path, encode_png(sheet) if path.suffix.lower() == ".png" else encode_jpeg(sheet))
+def sheet_of_samples(dataset: Dataset, findings: Findings) -> np.ndarray:
+    """Training images that show the rarest classes, and others from all over the split."""
+    split = dataset.config.train_split
+    split = split if split in findings.surveys else next(iter(findings.surveys))
+    samples, found = dataset.samples(split), findings.surveys[split]
+    chosen = {}
+    for index in np.argsort(found.pixels, kind="stable")[-np.count_nonzero(found.pixels) :][: PAIRS // 2]:
+        sample = next(sample for sample in samples if index in found.centres.get(str(sample.image), ()))
+        chosen[sample.image] = sample
+    others = [sample for sample in samples if sample.image not in chosen]
+    shown = [*chosen.values(), *spread(others, PAIRS - len(chosen))]
+    return sheet_of(list(map_ahead(lambda sample: _fitted(*sample.read(dataset.labels)), shown)), dataset.labels)
+
+
+def _fitted(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Small images are enlarged without smoothing, so that single pixels show."""
+    times = max(SIDE // max(mask.shape), 1)
+    if times > 1:
+        image, mask = (pixels.repeat(times, 0).repeat(times, 1) for pixels in (image, mask))
+    return shrink(image, mask, SIDE)
+
+
+def sheet_of(pairs: Sequence[tuple[np.ndarray, np.ndarray]], labels: LabelSpace) -> np.ndarray:
+    """`pairs` are images with their classes, no side of which is over SIDE."""
+    height, width = np.max([mask.shape for _, mask in pairs], 0)
+    cell = height + 4, 2 * width + 8
+    rows = -(-len(pairs) // PAIRS_A_ROW)
+    sheet = np.full((rows * cell[0], PAIRS_A_ROW * cell[1], 3), 255, np.uint8)
+    for number, (image, mask) in enumerate(pairs):
+        top, left = np.multiply(divmod(number, PAIRS_A_ROW), cell) + (2, 4)
+        both = np.hstack([image, blend(image, mask, labels)])
+        sheet[top : top + both.shape[0], left : left + both.shape[1]] = both
+    present = sorted({index for _, mask in pairs for index in np.unique(mask).tolist()})
+    return np.vstack([sheet, legend(labels, present[: 2 * LEGEND_CLASSES], sheet.shape[1])])

@@ -6,14 +6,15 @@ from functools import cache
 from pathlib import Path
 
 from segkit.config import DataConfig
-from segkit.data.custom.discovery import find_samples
-from segkit.data.custom.folders import split_name
-from segkit.data.custom.naming import naming_of, table_of, with_ignored
-from segkit.data.custom.splits import settle_splits
-from segkit.data.custom.table import infer_labels
-from segkit.data.sample import Sample
+from segkit.data.choice import Choice, Reading
+from segkit.data.custom.names import split_name
+from segkit.data.custom.reading import read_folder
+from segkit.data.custom.values.table import naming_of, table_of, with_ignored
+from segkit.data.inspector import inspector_for
+from segkit.data.sample import Decoding, Sample
 from segkit.data.sources import public, scenes
 from segkit.data.survey import Survey, survey
+from segkit.data.trained import Trained
 from segkit.errors import InputError, suggest
 from segkit.files import cache_folder
 from segkit.labels import LabelSpace
@@ -22,6 +23,8 @@ from segkit.standard_labels import STANDARD_LABELS
 
 @dataclass(frozen=True)
 class Dataset:
+    config: DataConfig
+    """With the keys that were inferred."""
     labels: LabelSpace
     samples: Callable[[str], list[Sample]]
     """The samples of a split; a missing split is an error."""
@@ -31,7 +34,12 @@ class Dataset:
     """Those with labels: training, validation, then the rest."""
     notes: list[str] = field(default_factory=list)
     """What was found or inferred, for the user to read."""
+    passed_over: list[str] = field(default_factory=list)
+    """Sentences about the files that are not used."""
     held_out: tuple[str, ...] = ()
+    remedies: Callable[[str], list[Reading]] = field(default=lambda kind: [])
+    """The readings that get past a kind of problem."""
+    trained: Trained | None = None
 
 
 def data_root(config: DataConfig) -> Path:
@@ -44,11 +52,11 @@ def data_root(config: DataConfig) -> Path:
     return Path("datasets", config.format).absolute()
 
 
-def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: tuple[str, ...] = ()) -> Dataset:
-    """`known` and `held_out` are a trained model's. The result then has the model's classes, in the model's order."""
+def open_dataset(config: DataConfig, trained: Trained | None = None) -> Dataset:
+    """For a trained model, the result has the model's classes, in the model's order."""
     root = data_root(config)
     if config.format == "custom":
-        return _open_custom(config, root, known, held_out)
+        return _open_custom(config, root, trained)
     read = scenes.scenes if config.format == "scenes" else public.READERS[config.format]
     labels = scenes.LABELS if config.format == "scenes" else STANDARD_LABELS[config.format]
     if config.ignore:  # the classes keep their numbers, which published weights and servers depend on
@@ -58,47 +66,47 @@ def open_dataset(config: DataConfig, known: LabelSpace | None = None, held_out: 
     @cache
     def samples(split: str) -> list[Sample]:
         if found := read(root, split):
-            return _in_frame(found, config)
+            return [replace(sample, decoding=Decoding(config.mask_frame)) for sample in found]
         problem = f"{root} has no '{split}' split of {config.format}" if root.is_dir() else f"{root} is not a folder"
         layout = public.LAYOUTS.get(config.format, "  {train,val}/*.png")
         raise InputError(f"{problem}. Give the dataset's folder with --data. It should hold:\n{layout}")
 
-    if known and known.names != labels.names:
+    if trained and trained.labels.names != labels.names:
         raise InputError(f"The model's classes are not those of data.format={config.format}. Leave that key as it was.")
 
     def labelled_splits() -> list[str]:
         names = [config.train_split, config.val_split, *["test"] * (config.format == "camvid")]  # the rest hide theirs
         return [name for name in names if any(sample.mask for sample in read(root, name))] or names
 
-    return Dataset(labels, samples, _surveyor(samples), labelled_splits)
+    return Dataset(config, labels, samples, _surveyor(root, samples, labels), labelled_splits)
 
 
-def _open_custom(config: DataConfig, root: Path, known: LabelSpace | None, held_out: tuple[str, ...]) -> Dataset:
-    found = find_samples(root, config)
-    splits = {name: _in_frame(samples, config) for name, samples in found.splits.items()}
-    held_out, notes = settle_splits(splits, config, held_out if known else None)
-    labelled = [name for name, samples in splits.items() if samples[0].mask]
+def _open_custom(config: DataConfig, root: Path, trained: Trained | None) -> Dataset:
+    try:
+        folder = read_folder(root, config, trained, inspector_for(root))
+    except Choice as choice:
+        raise choice.about(config, trained) from None
 
     def samples(split: str) -> list[Sample]:
-        if (name := split_name(split)) not in splits:
-            raise InputError(f"{root} has no '{split}' split. {suggest(split, splits)}")
-        return splits[name]
+        if (name := split_name(split)) not in folder.splits:
+            raise InputError(f"{root} has no '{split}' split. {suggest(split, folder.splits)}")
+        return folder.splits[name]
 
-    values, surveyed = Survey(), _surveyor(samples)
-    for name in labelled:
-        values.add(surveyed(name))
-    labels, remarks = infer_labels(found, values, config, known)
-
-    sizes = ", ".join(f"{name} {len(samples):,}" for name, samples in splits.items())
-    notes = [f"{root}: {found.description}. Images: {sizes}.", *found.notes, *notes, *remarks]
     first = [config.train_split, config.val_split]
-    others = [name for name in labelled if name not in map(split_name, first)]
-    return Dataset(labels, samples, surveyed, lambda: first + others, notes, held_out)
+    others = [name for name, own in folder.splits.items() if own[0].mask and name not in map(split_name, first)]
+    return Dataset(
+        folder.config,
+        folder.labels,
+        samples,
+        _surveyor(root, samples, folder.labels),
+        lambda: first + others,
+        folder.notes,
+        folder.passed_over,
+        folder.held_out,
+        folder.remedies,
+        trained,
+    )
 
 
-def _surveyor(samples: Callable[[str], list[Sample]]) -> Callable[[str], Survey]:
-    return cache(lambda split: survey(samples(split), f"Checking {split}"))
-
-
-def _in_frame(samples: list[Sample], config: DataConfig) -> list[Sample]:
-    return [replace(sample, mask_as_stored=True) for sample in samples] if config.mask_frame == "stored" else samples
+def _surveyor(root: Path, samples: Callable[[str], list[Sample]], labels: LabelSpace) -> Callable[[str], Survey]:
+    return cache(lambda split: survey(samples(split), labels, inspector_for(root)))

@@ -1,14 +1,47 @@
 """One image with its mask, and how the pair is read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
+from segkit.data.strays import encode_with_strays
 from segkit.errors import InputError
-from segkit.images import make_upright, open_image, orientation, read_image, read_mask
+from segkit.images import make_upright, open_image, orientation, read_image, upright_size
 from segkit.labels import LabelSpace
+from segkit.masks import MaskFile, brightness_of, read_mask_file
+
+
+class Drawing(Protocol):
+    """A mask that is not one picture: shapes, several files, or nothing but background."""
+
+    def draw(self, image: Path) -> np.ndarray:
+        """Raw values."""
+
+    def version(self) -> str:
+        """Text that changes when the result does, other than through the sample's image or `mask` file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """How a mask's pixels become classes. These are the `data` keys of the same names."""
+
+    mask_frame: str = "upright"
+    encoding: str = "indices"
+    threshold: int | None = None
+    strays: str | None = None
+    own_labels: LabelSpace | None = None
+    """The dataset's classes with another table, for a mask whose raw values are not the dataset's."""
+
+    def for_table(self, raw: np.ndarray) -> np.ndarray:
+        """A threshold's table lists the levels 0 to 255, so colours and larger numbers are brought among those."""
+        if not self.threshold:
+            return raw
+        levels = brightness_of(raw)
+        is_unlisted = (levels > 255) | (self.threshold > 255)
+        return np.where(is_unlisted, 255 * (levels.astype(np.int64) >= self.threshold), levels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,47 +50,69 @@ class Sample:
     image: Path
     mask: Path | None = None
     """Where the mask is or should be. None in a split without labels."""
-    draw: Callable[[], np.ndarray] | None = None
-    """For annotations that are shapes and not a picture: renders what `mask` describes."""
-    mask_as_stored: bool = False
-    """The mask was drawn on the pixels as stored, without regard to the image's EXIF orientation."""
+    drawing: Drawing | None = None
+    decoding: Decoding = Decoding()
+    is_predicted: bool = False
+    """segkit wrote the mask, and nobody has corrected it."""
 
     def require_files(self) -> None:
         if not self.image.is_file():
-            raise InputError(f"{self.mask} has no image: expected {self.image}. Add it, or remove the mask.")
+            raise InputError(f"{self.mask} has no image: expected {self.image}. Add it, or correct its name.")
         if self.mask and not self.mask.is_file():
-            raise InputError(f"{self.image} has no mask: expected {self.mask}. Add it, or remove the image.")
+            raise InputError(f"{self.image} has no mask: expected {self.mask}. Add it, or correct its name.")
 
-    def read_mask(self) -> np.ndarray:
-        """The mask's raw values, upright."""
+    def read_mask_file(self) -> MaskFile:
+        """What the mask stores, laid over the upright image."""
         if self.mask is None:
             raise InputError(f"{self.image} has no mask. Choose a split with labels.")
+        file = MaskFile(self.drawing.draw(self.image)) if self.drawing else read_mask_file(self.mask)
+        if self.decoding.mask_frame == "stored":
+            return replace(file, pixels=make_upright(file.pixels, self.orientation()))
+        if self.decoding.mask_frame == "scaled":
+            return replace(file, pixels=_scaled(file.pixels, upright_size(self.image)))
+        return file
+
+    def read_classes(self, labels: LabelSpace) -> np.ndarray:
         self.require_files()
-        raw = self.draw() if self.draw else read_mask(self.mask)
-        return make_upright(raw, self._orientation()) if self.mask_as_stored else raw
+        decoding = self.decoding
+        raw = decoding.for_table(self.read_mask_file().raw(decoding.encoding))
+        labels = decoding.own_labels or labels
+        return encode_with_strays(raw, labels, decoding.strays) if decoding.strays else labels.encode(raw, self.mask)
 
     def read(self, labels: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
         """RGB, and the mask as classes."""
-        raw, image = self.read_mask(), read_image(self.image)
-        self.require_same_size(image, raw)
-        return image, labels.encode(raw, self.mask)
+        classes = self.read_classes(labels)
+        image = read_image(self.image)
+        self.require_same_size(image.shape[:2], classes.shape)
+        return image, classes
 
-    def require_same_size(self, image: np.ndarray, raw: np.ndarray) -> None:
-        if raw.shape != image.shape[:2]:
-            remedy = "Export the mask at the image's size."
-            if raw.shape[::-1] == image.shape[:2] and self._orientation() >= 5:
-                other = "upright" if self.mask_as_stored else "stored"
-                remedy = (
-                    f"The image is turned by its EXIF tag; if all masks are like this, set data.mask_frame={other}."
-                )
-            raise InputError(
-                f"{self.mask} is {raw.shape[1]}x{raw.shape[0]} but its image {self.image} is "
-                f"{image.shape[1]}x{image.shape[0]}. {remedy}"
-            )
+    def require_same_size(self, image: tuple[int, ...], mask: tuple[int, ...]) -> None:
+        if mask == image:
+            return
+        remedy = "Export the mask at the image's size."
+        if mask[::-1] == image and self.orientation() >= 5:
+            other = "upright" if self.decoding.mask_frame == "stored" else "stored"
+            remedy = f"The image is turned by its EXIF tag; if all masks are like this, set data.mask_frame={other}."
+        raise InputError(
+            f"{self.mask} is {mask[1]}x{mask[0]} but its image {self.image} is {image[1]}x{image[0]}. {remedy}"
+        )
 
-    def _orientation(self) -> int:
+    def orientation(self) -> int:
         with open_image(self.image) as image:
             return orientation(image)
+
+
+def has_same_shape(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether one size is the other, scaled."""
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) < 0.02
+
+
+def _scaled(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Each pixel takes the label under its centre. A mask of another shape is left for the check to name."""
+    if not has_same_shape(mask.shape, size):
+        return mask
+    rows, columns = ((2 * np.arange(new) + 1) * own // (2 * new) for own, new in zip(mask.shape, size, strict=True))
+    return mask[np.ix_(rows, columns)]
 
 
 def pair_up(

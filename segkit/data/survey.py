@@ -1,27 +1,21 @@
-"""Reading every file of a split once: what is wrong with it, and which raw values its masks hold."""
+"""What a split holds under one reading: its classes' pixels, its images' sizes, and what is wrong with its files."""
 
-import hashlib
-import json
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import BaseModel
 
-from segkit import distributed
-from segkit.console import progress
+from segkit.data.facts import PIXELS, VALUE, X_SUM, ImageFacts, MaskFacts
+from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
 from segkit.errors import InputError
-from segkit.files import cache_folder, digest, stamp, write_atomically
-from segkit.images import read_image
-from segkit.labels import runs_of
-from segkit.threads import map_ahead
+from segkit.labels import UNKNOWN, LabelSpace
+from segkit.masks import decode
 
-VERSION = 2
 FILES_NAMED = 5
-MAX_VALUES = 32_768
-"""More raw values than this are noise, whatever they mean, and no more are recorded."""
+STRAYS_NAMED = 100
 
 
 class Problem(BaseModel):
@@ -31,114 +25,87 @@ class Problem(BaseModel):
     stops_training: bool = True
 
 
-class Usage(BaseModel):
-    """Where one raw value occurs."""
-
-    pixels: int = 0
-    runs: int = 0
-    files: int = 0
-    examples: list[tuple[str, int]] = []
-    """The first few files, each with its count of such pixels."""
-
-    def add(self, other: "Usage") -> None:
-        self.pixels += other.pixels
-        self.runs += other.runs
-        self.files += other.files
-        self.examples = (self.examples + other.examples)[:FILES_NAMED]
-
-
-class Survey(BaseModel):
-    problems: list[Problem] = []
-    values: dict[int, Usage] = {}
-    sizes: dict[str, tuple[int, int]] = {}
-    contents: dict[str, str] = {}
+@dataclass
+class Survey:
+    problems: list[Problem] = field(default_factory=list)
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    contents: dict[str, str] = field(default_factory=dict)
     """A hash of the pixels. Both are by the image's path."""
-
-    def add(self, other: "Survey") -> "Survey":
-        self.problems += other.problems
-        self.sizes |= other.sizes
-        self.contents |= other.contents
-        for value, usage in other.values.items():
-            if value in self.values:
-                self.values[value].add(usage)
-            elif len(self.values) < MAX_VALUES:
-                self.values[value] = usage.model_copy()
-        return self
+    pixels: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
+    """The count of each class, and at IGNORE of ignored pixels."""
+    centres: dict[str, dict[int, float]] = field(default_factory=dict)
+    """For each image's path, the mean x of each class in it, as a share of the width."""
 
     def typical_size(self) -> tuple[int, int]:
         return sorted(self.sizes.values(), key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
 
 
-def survey(samples: Sequence[Sample], title: str = "Checking") -> Survey:
-    """Shared out among the processes, and kept in the cache until one of the files changes."""
-    total = Survey()
-    for part in distributed.on_each(lambda: _cached(distributed.shard(samples), title)):
-        total.add(part)
-    return total
+def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) -> Survey:
+    found, readable = Survey(), []
+    for sample, image, mask in zip(samples, inspector.images(samples), inspector.masks(samples), strict=True):
+        found.problems += file_problems(sample, image, mask)
+        if isinstance(image, ImageFacts):
+            found.sizes[str(sample.image)], found.contents[str(sample.image)] = image.size, image.content
+        if isinstance(mask, MaskFacts):
+            readable.append((sample, mask))
 
-
-def _cached(samples: Sequence[Sample], title: str) -> Survey:
-    files = (path for sample in samples for path in (sample.image, sample.mask) if path)
-    stamps = (stamp(path) if path.exists() else str(path) for path in files)
-    # What a drawing yields depends on the class names that other files bring.
-    readings = Counter((sample.mask_as_stored, getattr(sample.draw, "names", ())) for sample in samples)
-    path = cache_folder() / "surveys" / f"{digest([str(VERSION), str(readings), *stamps])}.json"
-    with suppress(OSError, ValueError):
-        return Survey.model_validate(json.loads(path.read_bytes()))
-    result = _read_all(samples, title)
-    if not result.problems:  # a problem can go away with no change to the file, as a missing permission does
-        with suppress(OSError):  # by way of `json`, which unlike pydantic takes file names that are not UTF-8
-            write_atomically(path, json.dumps(result.model_dump()).encode(), sync=False)
-    return result
-
-
-def _read_all(samples: Sequence[Sample], title: str) -> Survey:
-    total = Survey()
-    with progress(title, len(samples)) as advance:
-        for one in map_ahead(_inspect, samples):
-            total.add(one)
-            advance()
-    return total
-
-
-def _inspect(sample: Sample) -> Survey:
-    found = Survey()
-
-    def note(kind: str, file: object, error: InputError) -> Survey:
-        found.problems.append(Problem(kind=kind, file=str(file), message=str(error)))
-        return found
-
-    try:
-        sample.require_files()
-    except InputError as error:
-        return note("missing partner", sample.image if sample.image.exists() else sample.mask, error)
-    image = None
-    try:
-        image = read_image(sample.image)
-        found.sizes[str(sample.image)] = image.shape[:2]
-        found.contents[str(sample.image)] = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
-    except InputError as error:
-        note("unreadable file", sample.image, error)
-    if sample.mask is None:
-        return found
-    try:
-        raw = sample.read_mask()
-    except InputError as error:
-        return note("unreadable file", sample.mask, error)
-    found.values = _values_in(raw, str(sample.mask))
-    try:
-        if image is not None:
-            sample.require_same_size(image, raw)
-    except InputError as error:
-        note("size mismatch", sample.mask, error)
+    strays: dict[int, list[tuple[Sample, int]]] = defaultdict(list)
+    unsettled = []
+    for sample, mask in readable:
+        decoding = sample.decoding
+        raw = decoding.for_table(decode(mask.table[:, VALUE], decoding.encoding)).tolist()
+        classes = list(map((decoding.own_labels or labels).class_of, raw))
+        if UNKNOWN in classes and not decoding.strays:
+            for value, index, pixels in zip(raw, classes, mask.table[:, PIXELS].tolist(), strict=True):
+                if index == UNKNOWN and (value in strays or len(strays) < STRAYS_NAMED):
+                    strays[value].append((sample, pixels))
+        elif UNKNOWN in classes or not mask.is_complete():
+            unsettled.append(sample)
+            continue
+        _count(found, sample, mask, classes)
+    for sample, settled in zip(unsettled, inspector.classes(unsettled, labels), strict=True):
+        if isinstance(settled, InputError):
+            found.problems.append(Problem(kind="stray value", file=str(sample.mask), message=str(settled)))
+        else:
+            _count(found, sample, settled, settled.table[:, VALUE].tolist())
+    for value, places in strays.items():
+        found.problems += _stray_problems(value, places, labels)
     return found
 
 
-def _values_in(raw: np.ndarray, file: str) -> dict[int, Usage]:
-    runs, lengths = runs_of(raw)
-    values, which, counts = np.unique(runs, return_inverse=True, return_counts=True)
-    columns = (values, np.bincount(which, lengths).astype(np.int64), counts)
-    return {
-        value: Usage(pixels=pixels, runs=count, files=1, examples=[(file, pixels)])
-        for value, pixels, count in zip(*(column[:MAX_VALUES].tolist() for column in columns), strict=True)
-    }
+def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFacts | InputError) -> list[Problem]:
+    if isinstance(image, ImageFacts) and isinstance(mask, MaskFacts):
+        try:
+            sample.require_same_size(image.size, mask.size)
+        except InputError as error:
+            return [Problem(kind="size mismatch", file=str(sample.mask), message=str(error))]
+        return []
+    try:
+        sample.require_files()
+    except InputError as error:
+        present = sample.image if sample.image.exists() else sample.mask
+        return [Problem(kind="missing partner", file=str(present), message=str(error))]
+    return [
+        Problem(kind="unreadable file", file=str(path), message=str(result))
+        for path, result in ((sample.image, image), (sample.mask, mask))
+        if path and isinstance(result, InputError)
+    ]
+
+
+def _count(found: Survey, sample: Sample, mask: MaskFacts, classes: list[int]) -> None:
+    """`classes` has one for each row of the mask's table."""
+    pixels: dict[int, int] = defaultdict(int)
+    x_sums: dict[int, int] = defaultdict(int)
+    for index, row in zip(classes, mask.table.tolist(), strict=True):
+        if index != UNKNOWN:
+            pixels[index] += row[PIXELS]
+            x_sums[index] += row[X_SUM]
+    found.pixels[list(pixels)] += np.array(list(pixels.values()), np.int64)
+    found.centres[str(sample.image)] = {index: (x_sums[index] / pixels[index] + 0.5) / mask.size[1] for index in pixels}
+
+
+def _stray_problems(value: int, places: list[tuple[Sample, int]], labels: LabelSpace) -> Iterator[Problem]:
+    more = f" It is in {len(places):,} masks." if len(places) > FILES_NAMED else ""
+    for sample, pixels in places[:FILES_NAMED]:
+        message = labels.describe_stray(sample.mask, value, pixels) + more
+        yield Problem(kind="stray value", file=str(sample.mask), message=message)

@@ -25,7 +25,7 @@ class Augmentation:
 
     def __init__(self, config: Config) -> None:
         self.config, self.crop = config, config.train.crop
-        steps = [A.HorizontalFlip(p=0.5)] if config.augment.flip else []
+        steps = [A.HorizontalFlip(p=0.5)] if config.augment.flip and not config.augment.sided else []
         if config.augment.photometric:
             steps += [
                 A.RandomBrightnessContrast(brightness_limit=32 / 255, contrast_limit=0, p=0.5),

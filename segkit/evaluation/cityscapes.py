@@ -5,7 +5,7 @@ import numpy as np
 from segkit.data.sample import Sample
 from segkit.errors import InputError
 from segkit.evaluation.confusion import ConfusionMatrix, ratio
-from segkit.images import read_mask
+from segkit.masks import read_mask
 from segkit.standard_labels import CITYSCAPES_CLASSES as CLASSES
 
 CATEGORIES = list(dict.fromkeys(c.category for c in CLASSES))

@@ -11,8 +11,9 @@ from segkit.config import Config
 from segkit.data.sample import Sample
 from segkit.errors import InputError, some
 from segkit.files import output_names, visible_files, write_atomically
-from segkit.images import encode_png, read_mask
+from segkit.images import encode_png
 from segkit.labels import IGNORE, LabelSpace, show_value
+from segkit.masks import read_mask
 
 
 def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[str, Path]:

@@ -14,8 +14,10 @@ from segkit.config import Config, differences, load_config, override
 from segkit.config.recipes import Overrides
 from segkit.config.schema import FOLDER_KEYS
 from segkit.console import progress, say
+from segkit.data.check import check_dataset
 from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.sample import Sample
+from segkit.data.trained import Trained
 from segkit.errors import InputError
 from segkit.evaluation.saved_masks import Submission, find_predictions, read_prediction
 from segkit.evaluation.scores import Scores, scored_classes, summarise
@@ -46,10 +48,10 @@ def evaluate(
     from segkit.inference import Predictor, load  # `score` needs no torch
 
     predictor = load(model, device=device, precision=precision, **protocol)
-    config = config_for_data(model, predictor.card.config, overrides, data)
+    config, trained = config_for_data(model, predictor.card, overrides, data)
     predictor = Predictor(predictor.network, replace(predictor.card, config=config), predictor.hardware)
     with distributed.process_group(predictor.hardware.device):
-        dataset, samples = open_split(config, predictor.card, split)
+        dataset, samples = open_split(config, trained, split)
         keep = None
         if submission:
             keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
@@ -66,13 +68,16 @@ def score(
 ) -> Scores:
     """Score saved class-index masks against a recipe's or a run's data."""
     run = Run(Path(recipe).expanduser())
-    known = read_card(run.weights()) if run.last.is_file() else None
-    config = _on_data(load_config(recipe), overrides, data, trained=bool(known))
-    dataset, samples = open_split(config, known, split)
+    if run.last.is_file():
+        config, is_own = _on_data(load_config(recipe), overrides, data)
+        trained = Trained.of(read_card(run.weights()), run, is_own)
+    else:
+        config, trained = override(load_config(recipe, overrides), {"data.root": data} if data else {}), None
+    dataset, samples = open_split(config, trained, split)
     files = find_predictions(Path(predictions).expanduser(), samples)
 
     def count(sample: Sample) -> Tally:
-        truth = dataset.labels.encode(sample.read_mask(), sample.mask)
+        truth = sample.read_classes(dataset.labels)
         return Tally.of(sample, truth, read_prediction(files[sample.id], truth, dataset.labels), dataset.labels, True)
 
     return summarise(_total(map_ahead(count, samples), len(samples), dataset.labels), config, dataset.labels)
@@ -116,35 +121,44 @@ def _total(tallies: Iterable[Tally], count: int, labels: LabelSpace) -> Tally:
     return total
 
 
-def open_split(config: Config, known: Card | None, split: str | None) -> tuple[Dataset, list[Sample]]:
-    dataset = open_dataset(config.data, known.labels, known.held_out) if known else open_dataset(config.data)
-    samples = dataset.samples(split or config.data.val_split)
-    for note in dataset.notes:
+def open_split(config: Config, trained: Trained | None, split: str | None) -> tuple[Dataset, list[Sample]]:
+    dataset, split = open_dataset(config.data, trained), split or config.data.val_split
+    samples = dataset.samples(split)
+    for note in [*dataset.notes, *dataset.passed_over]:
         say(note)
     # Mistakes that would otherwise show only after the last image.
     scored_classes(config, dataset.labels)
+    if config.data.format == "custom" and samples[0].mask:  # its masks have been read already
+        check_dataset(dataset, [split], needed=[split]).raise_errors()
     for sample in samples:
         sample.require_files()
     return dataset, samples
 
 
-def _on_data(stored: Config, overrides: Overrides, data: Folder | None, trained: bool = True) -> Config:
-    """The keys that described a trained model's own folder say nothing about another folder."""
+def _on_data(stored: Config, overrides: Overrides, data: Folder | None) -> tuple[Config, bool]:
+    """A trained model's config with these changes, and whether the data is still the model's own."""
     root = {"data.root": data} if data else {}
-    if trained and override(override(stored, overrides), root).data.root != stored.data.root:
-        names = [item for item in stored.data.ignore or () if isinstance(item, str)]  # raw values may differ there
-        stored = override(stored, {"data": {**dict.fromkeys(FOLDER_KEYS), "ignore": names or None}})
-    return override(override(stored, overrides), root)
+    own, now = stored.data.root, override(override(stored, overrides), root).data.root
+    is_own = bool(own and now and own.resolve() == now.resolve())
+    if not is_own:
+        # The keys that described the model's folder say nothing about another. What a person chose still holds for a
+        # folder that has only moved, and a name to ignore holds anywhere.
+        has_moved = bool(own and now and own.name == now.name and not own.exists())
+        names = [item for item in stored.data.ignore or () if isinstance(item, str)]
+        unset = {} if has_moved else {**dict.fromkeys(FOLDER_KEYS), "ignore": names or None}
+        stored = override(stored, {"data": unset})
+    return override(override(stored, overrides), root), is_own
 
 
-def config_for_data(model: Folder, stored: Config, overrides: Overrides, data: Folder | None) -> Config:
+def config_for_data(model: Folder, card: Card, overrides: Overrides, data: Folder | None) -> tuple[Config, Trained]:
     """A trained model's config, pointed at data. Weights hold no paths; those in a run's folder take the run's."""
-    path = Path(model).expanduser()
+    path, stored = Path(model).expanduser(), card.config
     run = Run(path if path.is_dir() else path.parent)
-    if path in (run.folder, run.best, run.last) and run.exists():
+    is_in_run = path in (run.folder, run.best, run.last) and run.exists()
+    if is_in_run:
         stored = stored.model_copy(update={"data": load_config(run.config).data})
-    config = _on_data(stored, overrides, data)
+    config, is_own = _on_data(stored, overrides, data)
     for key in differences(stored, config):
         if not key.startswith(("data.", "test.")):
             raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
-    return config
+    return config, Trained.of(card, run if is_in_run else None, is_own)

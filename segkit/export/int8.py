@@ -34,8 +34,9 @@ TIMINGS = 5
 
 def calibration_data(model: ModelName, card: Card, data: Folder | None) -> tuple[Card, Dataset, list[Sample]]:
     """The card as it applies to this data, the dataset, and its validation samples."""
-    card = replace(card, config=config_for_data(model, card.config, (), data))
-    dataset, validation = open_split(card.config, card, None)
+    config, trained = config_for_data(model, card, (), data)
+    card = replace(card, config=config)
+    dataset, validation = open_split(config, trained, None)
     dataset.samples(card.config.data.train_split)  # a missing split is refused before the slow export
     return card, dataset, validation
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from segkit.card import Card
 from segkit.config import override
+from segkit.console import say
 from segkit.errors import InputError
 from segkit.images import MAX_PIXELS, ImageLike, fit_inside, read_image
 from segkit.inference.attention_maps import Attention, attention_at
@@ -30,6 +31,9 @@ class Predictor:
     def __init__(self, network: Callable[[np.ndarray], Tensor], card: Card, hardware: Hardware) -> None:
         self.network, self.card, self.hardware = network, card, hardware
         self.labels, self.protocol = card.labels, card.config.test
+        if self.protocol.flip and card.config.augment.sided:
+            say("This model tells classes by their side, so mirrored images are not averaged in.")
+            self.protocol = self.protocol.model_copy(update={"flip": False})
 
     def predict(self, image: ImageLike) -> np.ndarray:
         """A path, PIL image or RGB array to uint8 class indices, [H,W], at the image's own size."""

@@ -15,12 +15,15 @@ from typing import Any
 import torch
 
 from segkit import distributed
+from segkit.card import read_card
 from segkit.config import Config, dump_config
 from segkit.console import duration, percent, progress, say
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.loading import Batch, Stream
+from segkit.data.trained import Trained
 from segkit.errors import InputError, Interrupted, SegkitError, out_of_resources
 from segkit.files import write_atomically
+from segkit.images import encode_jpeg
 from segkit.models.fine_tuning import adopt_architecture
 from segkit.models.locate import ModelName, locate_model
 from segkit.models.weights import save_weights
@@ -64,8 +67,10 @@ def train(
         start = distributed.on_first(lambda: locate_model(init)) if init else None
         if start:
             config = adopt_architecture(config, start)
-        plan = make_plan(continued_config(config, run) if state else config, hardware)
-        if state and state.fingerprint != plan.fingerprint:
+        plan = (
+            make_plan(continued_config(config, run), hardware, _so_far(run)) if state else make_plan(config, hardware)
+        )
+        if state and state.fingerprint not in plan.fingerprints:
             raise InputError(f"The data in {plan.config.data.root} has changed since {run.folder} began. Restore it.")
 
         model = starting_model(plan, start, resuming=bool(state))
@@ -76,6 +81,12 @@ def train(
         _Session(run, plan, learner, stack.enter_context(stop_requests())).go_on_from(saved)
         distributed.on_first(lambda: write_report([run.folder]))
     return run.folder
+
+
+def _so_far(run: Run) -> Trained | None:
+    """The run's classes and held-out images. A kill just after the first checkpoint leaves no weights to tell them."""
+    weights = next((path for path in (run.last, run.best) if path.is_file()), None)
+    return Trained.of(read_card(weights), run, is_own_folder=True) if weights else None
 
 
 class _Session:
@@ -115,7 +126,8 @@ class _Session:
     def _open(self, done: int, stack: ExitStack) -> int:
         config, plan = self.plan.config, self.plan
         self.run.write_config(dump_config(config))
-        if plan.held_out:
+        write_atomically(self.run.contact_sheet, encode_jpeg(plan.contact_sheet), sync=False)
+        if plan.held_out and not (done and self.run.held_out.exists()):
             write_atomically(self.run.held_out, os.fsencode("".join(f"{sample.id}\n" for sample in plan.validation)))
         self.journal = stack.enter_context(closing(Journal(self.run, done, self.config.tensorboard)))
         say(
@@ -143,7 +155,7 @@ class _Session:
             raise SegkitError(
                 f"Step {record['step']} made weights that are not finite, so none were saved. Lower train.lr."
             )
-        State(record, self.plan.fingerprint, self.learner.state_dict()).save(self.run)
+        State(record, self.plan.fingerprints[0], self.learner.state_dict()).save(self.run)
         save_weights(self.run.last, self.learner.result, self.plan.card)
 
     def _stop(self, step: int) -> None:

@@ -11,17 +11,20 @@ from segkit.card import Card
 from segkit.config import Config, override
 from segkit.console import say
 from segkit.data.check import check_dataset, describe
+from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import data_root, open_dataset
 from segkit.data.defaults import pick_defaults
 from segkit.data.sample import Sample
+from segkit.data.sides import with_sides_checked
+from segkit.data.trained import Trained
 from segkit.errors import InputError, some
 from segkit.evaluation.scores import scored_classes
-from segkit.files import digest
 from segkit.labels import LabelSpace
 from segkit.models import Segmenter
 from segkit.models.fine_tuning import initialise_from
 from segkit.models.segmenter import check_architecture
 from segkit.ops.hardware import Hardware
+from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
 
 
@@ -35,38 +38,50 @@ class Plan:
     """Of each training image, by its path."""
     pixels: np.ndarray
     """Of each class, in the training split."""
-    fingerprint: str
-    """Of the data, wherever it lies."""
+    fingerprints: tuple[str, ...]
+    """Of the data. The first is stored, and any lets a run continue."""
     held_out: tuple[str, ...]
     class_weights: torch.Tensor
+    contact_sheet: np.ndarray
 
     @property
     def card(self) -> Card:
         return Card(self.config, self.labels, self.held_out)
 
 
-def make_plan(config: Config, hardware: Hardware) -> Plan:
+def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None) -> Plan:
     check_architecture(config.model)  # reading the data can take minutes, so first what needs no data
     config = override(config, {"data.root": data_root(config.data)})
-    dataset = open_dataset(config.data)
+    dataset = open_dataset(config.data, resumed)
+    config = config.model_copy(update={"data": dataset.config})
     splits = (config.data.train_split, config.data.val_split)
     for note in dataset.notes:
         say(note)
-    findings = check_dataset(dataset, splits, config.data)
+    findings = check_dataset(dataset, splits)
     findings.raise_errors()
-    if leaks := [problem for problem in findings.problems if problem.kind != "absent class"]:
-        say(describe(leaks))
+    if notices := [problem for problem in findings.problems if problem.kind != "absent class"]:
+        say(describe(notices))
     labels, (training, validation) = dataset.labels, map(dataset.samples, splits)
     pixels = findings.pixels(splits[0])[: len(labels)]
     if not pixels.all():
         say(f"Never seen in training: {some([n for n, count in zip(labels.names, pixels, strict=True) if not count])}.")
     config = pick_defaults(config, findings, hardware)
+    if not resumed:
+        config = with_sides_checked(config, findings)
     _check_batch(config)
     scored_classes(config, labels)
-    contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
-    fingerprint = digest([*(sample.id for sample in training), str(pixels.tolist()), str(labels), *contents])
-    sizes, weights = findings.surveys[splits[0]].sizes, class_weights(config, pixels)
-    return Plan(config, labels, training, validation, sizes, pixels, fingerprint, dataset.held_out, weights)
+    return Plan(
+        config,
+        labels,
+        training,
+        validation,
+        findings.surveys[splits[0]].sizes,
+        pixels,
+        fingerprints(training, findings, resumed.labels if resumed and config.data.format == "custom" else labels),
+        dataset.held_out,
+        class_weights(config, pixels),
+        sheet_of_samples(dataset, findings),
+    )
 
 
 def _check_batch(config: Config) -> None:

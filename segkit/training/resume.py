@@ -9,7 +9,7 @@ import torch
 
 from segkit import distributed
 from segkit.config import Config, differences, flatten, load_config, override
-from segkit.config.schema import INCIDENTAL_KEYS
+from segkit.config.schema import FOLDER_KEYS, INCIDENTAL_KEYS
 from segkit.errors import InputError
 from segkit.files import write_atomically
 from segkit.runs import Run
@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 
 # The data itself is compared by its fingerprint.
 MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
+MAY_CHANGE |= {"data.images", "data.masks"}
+_FOUND_AT_THE_START = (*(f"data.{key}" for key in (*FOLDER_KEYS, "ignore")), "augment.sided")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class State:
 def continued_config(config: Config, run: Run) -> Config:
     """`config` with the choices that the run froze. Any other difference that matters is refused."""
     stored = load_config(run.config)
-    config = override(config, {key: flatten(stored)[key] for key in config.auto})
+    unset = [key for key in _FOUND_AT_THE_START if flatten(config)[key] is None]
+    config = override(config, {key: flatten(stored)[key] for key in (*config.auto, *unset, "data.inferred")})
     changed = {key: pair for key, pair in differences(stored, config).items() if key not in MAY_CHANGE}
     if bool(stored.model.pretrained) != bool(config.model.pretrained):  # only the file may move
         changed["model.pretrained"] = stored.model.pretrained, config.model.pretrained

@@ -1,0 +1,14 @@
+"""Finding a run's data again after the project that holds both has been moved."""
+
+from pathlib import Path
+
+
+def relocated(path: Path, run_config: Path) -> Path:
+    """`path` if it exists. Otherwise the longest end of it that exists beside one of the run's folders, if any does."""
+    if path.exists() or not path.is_absolute():
+        return path
+    for start in range(1, len(path.parts)):
+        for parent in run_config.parents[1:4]:
+            if (candidate := parent.joinpath(*path.parts[start:])).exists():
+                return candidate
+    return path

@@ -1,0 +1,27 @@
+"""A picture of what training sees: augmented crops, each beside its mask."""
+
+from contextlib import closing
+from pathlib import Path
+
+from segkit.config import Config
+from segkit.data.cache import SampleCache
+from segkit.data.check import Findings
+from segkit.data.contact_sheet import PAIRS, SIDE, sheet_of
+from segkit.data.dataset import Dataset
+from segkit.data.defaults import pick_defaults
+from segkit.data.loading import Stream
+from segkit.data.sides import with_sides_checked
+from segkit.drawing import shrink
+from segkit.files import write_atomically
+from segkit.images import encode_jpeg, encode_png
+from segkit.ops.hardware import Hardware
+
+
+def write_augmented_sheet(path: Path, config: Config, dataset: Dataset, findings: Findings) -> None:
+    config = with_sides_checked(pick_defaults(config, findings, Hardware.choose()), findings)
+    split = config.data.train_split
+    with closing(SampleCache(dataset.samples(split), dataset.survey(split).sizes, dataset.labels, 0)) as samples:
+        stream = Stream(samples, config)
+        crops = [shrink(*stream.crop_at(position), SIDE) for position in range(PAIRS)]
+    sheet = sheet_of(crops, dataset.labels)
+    write_atomically(path, encode_png(sheet) if path.suffix.lower() == ".png" else encode_jpeg(sheet))

@@ -1,0 +1,101 @@
+"""The files of a user's folder, by kind. A file is known by its path from the root, with slashes."""
+
+import os
+import re
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+from segkit.config import DataConfig
+from segkit.data.custom.looks import Look, look_at
+from segkit.data.custom.names import SplitWords, plain, plain_words, says_image
+from segkit.errors import InputError, some
+from segkit.files import visible_files
+from segkit.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
+from segkit.provenance import origin_of
+from segkit.runs import Run
+
+PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, ".npy"}
+_KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".txt", ".xml", ".csv"}
+_RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
+_CLASS_LIST = re.compile(
+    r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
+)
+
+
+class Folder:
+    def __init__(self, root: Path, config: DataConfig) -> None:
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
+        self.root, self.splits = root, SplitWords(config)
+        self.notes: list[str] = []
+        start = len(os.path.join(root, ""))  # noqa: PTH118
+        files = self._without_results([path.as_posix()[start:] for path in visible_files(root)])
+        self.pictures = [file for file in files if self._is_picture(file)]
+        pictures = set(self.pictures)
+        self.class_lists = [
+            file for file in files if file not in pictures and _CLASS_LIST.fullmatch(plain(name_of(file)))
+        ]
+        self.others = [file for file in files if file not in pictures and file not in self.class_lists]
+        self.look = cache(self._look)
+
+    def path(self, file: str) -> Path:
+        return self.root / file
+
+    def with_suffix(self, suffix: str) -> list[str]:
+        return [file for file in self.others if file.lower().endswith(suffix)]
+
+    def unsupported_images(self) -> list[str]:
+        return [file for file in self.others if file.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))]
+
+    def _look(self, file: str) -> Look:
+        return look_at(self.path(file))
+
+    def _is_picture(self, file: str) -> bool:
+        suffix = os.path.splitext(file)[1]  # noqa: PTH122
+        if suffix and not suffix[1:].isdigit():
+            return suffix.lower() in PICTURE_SUFFIXES
+        try:  # it has no extension
+            with open_image(self.path(file)):
+                return True
+        except InputError:
+            return False
+
+    def _without_results(self, files: list[str]) -> list[str]:
+        """Runs and predictions below the folder are no data, except predictions in its own masks/."""
+        by_folder = defaultdict(list)
+        for file in files:
+            by_folder[folder_of(file)].append(file)
+        results = [folder_of(file) for file in files if name_of(file) == Run(self.root).metrics.name and "/" in file]
+        for folder, own in by_folder.items():
+            if name_of(folder) in _RESULT_FOLDERS and not _holds_the_labels(folder, by_folder):
+                results += [folder] if all(origin_of(self.path(file)) for file in (own[0], own[-1])) else []
+        if results:
+            self.notes.append(f"Left out, as segkit wrote them: {some([f'{folder}/' for folder in results], 3)}")
+        prefixes = tuple(f"{folder}/" for folder in results)
+        return [file for file in files if not file.startswith(prefixes)]
+
+
+def _holds_the_labels(folder: str, folders: dict[str, list[str]]) -> bool:
+    """A masks/ at the top, or beside a folder of images."""
+    parent = folder_of(folder)
+    siblings = (name_of(other) for other in folders if folder_of(other) == parent)
+    return name_of(folder) == "masks" and (not parent or any(says_image(plain_words(name)) for name in siblings))
+
+
+def folder_of(file: str) -> str:
+    return file.rpartition("/")[0]
+
+
+def name_of(file: str) -> str:
+    return file.rpartition("/")[2]
+
+
+def split_suffix(file: str) -> tuple[str, str]:
+    """The path without its extension, and that. `scan.0012` has none."""
+    stem, dot, suffix = file.rpartition(".")
+    return (stem, dot + suffix) if f".{suffix.lower()}" in _KNOWN_SUFFIXES else (file, "")
+
+
+def stem_of(file: str) -> str:
+    return split_suffix(name_of(file))[0]

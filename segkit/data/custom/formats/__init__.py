@@ -1,0 +1,1 @@
+"""Annotations that are shapes and not pictures. One file for each tool; `known` lists them."""

@@ -1,0 +1,135 @@
+"""What every tool's annotations come down to: named shapes on an image, drawn over a background."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from segkit.data.custom.formats.shapes import Patch, Shape, Size
+from segkit.errors import InputError
+from segkit.files import stamp
+from segkit.images import MAX_PIXELS, upright_size
+from segkit.labels import IGNORE, MAX_CLASSES, match_names
+
+IGNORED_NAME = "__ignore__"
+BACKGROUND = "background"
+
+
+@dataclass
+class Annotation:
+    """One image's shapes."""
+
+    image: str
+    """As the file names it."""
+    shapes: list[Shape] = field(default_factory=list)
+    size: Size | None = None
+    split: str | None = None
+    author: str | None = None
+    error: str | None = None
+    """Why the shapes could not be read. The check reports it, with the other broken files."""
+
+
+@dataclass
+class Document:
+    """One file of annotations."""
+
+    annotations: list[Annotation]
+    classes: list[str] = field(default_factory=list)
+    """Those that it declares, in its order."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Format(NamedTuple):
+    title: str
+    suffix: str
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path], Document]
+    file_per_image: bool = False
+    overlap: str = "smaller"
+    """Which of two shapes lies on top: the `later`, where the tool keeps an order, or else the `smaller`."""
+
+
+def is_background(name: str) -> bool:
+    return bool(match_names([name], [BACKGROUND]))
+
+
+def drawn_names(names: Iterable[str], source: Path) -> tuple[str, ...]:
+    """The name of each raw value: the background, then the other names in their order."""
+    others = [name for name in dict.fromkeys(names) if name != IGNORED_NAME and not is_background(name)]
+    if len(others) >= MAX_CLASSES:
+        raise InputError(f"{source} names {len(others) + 1} classes; segkit takes up to {MAX_CLASSES}. Merge some.")
+    return (BACKGROUND, *others)
+
+
+def stated_size(height: object, width: object) -> Size | None:
+    """Exporters write null, 0 or nothing where they do not know."""
+    size = int(float(str(height or 0))), int(float(str(width or 0)))
+    return size if all(size) else None
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 16)
+
+
+@contextmanager
+def reading(source: object, tool: str) -> Iterator[None]:
+    """Turn a missing field or a malformed shape into an error that names the file."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OSError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{source} is not a valid {tool} annotation ({cause}). Correct it, or export it again."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a dataset's shapes are drawn. The last three are the `data` keys of the same names."""
+
+    tool: str
+    names: tuple[str, ...]
+    overlap: str
+    boxes: str | None = None
+    run_order: str | None = None
+
+    def value_of(self, shape: Shape) -> int:
+        if shape.name == IGNORED_NAME or (not shape.is_outline and self.boxes == "ignore"):
+            return IGNORE
+        return self.names.index(shape.name) if shape.name in self.names else 0
+
+
+@dataclass(frozen=True)
+class ShapeDrawing:
+    annotation: Annotation
+    files: Sequence[Path]
+    style: Style
+
+    def draw(self, image: Path) -> np.ndarray:
+        if self.annotation.error:
+            raise InputError(self.annotation.error)
+        height, width = size = self.annotation.size or upright_size(image)
+        shapes = [shape for shape in self.annotation.shapes if shape.is_outline or self.style.boxes != "skip"]
+        with reading(f"{self.files[0]} ({image.name})", self.style.tool):
+            if min(size) < 1 or height * width > MAX_PIXELS:
+                raise ValueError(f"it states a size of {width}x{height}")
+            layers = [(self._cover(shape, size), shape) for shape in shapes]
+        if self.style.overlap == "smaller":
+            layers.sort(key=lambda layer: -np.count_nonzero(layer[0].covered))
+        layers.sort(key=lambda layer: layer[1].is_outline)  # a box never hides an outline
+        canvas = np.zeros(size, np.uint8)
+        for patch, shape in layers:
+            patch.paint(canvas, self.style.value_of(shape))
+        return canvas
+
+    def version(self) -> str:
+        return str([self.style, self.annotation.image, self.annotation.author, *map(stamp, self.files)])
+
+    def _cover(self, shape: Shape, size: Size) -> Patch:
+        if self.style.run_order == "rows":  # the rows of an image are the columns of its transpose
+            return shape.cover(shape.geometry, size[::-1]).transposed()
+        return shape.cover(shape.geometry, size)

@@ -1,0 +1,69 @@
+"""The formats that segkit reads, by their `data.layout`, and those that it can only name."""
+
+from collections import defaultdict
+
+from segkit.data.custom.folder import Folder
+from segkit.data.custom.formats.annotations import head_of
+from segkit.data.custom.formats.coco import COCO
+from segkit.data.custom.formats.cvat import CVAT
+from segkit.data.custom.formats.label_studio import LABEL_STUDIO
+from segkit.data.custom.formats.labelme import LABELME
+from segkit.data.custom.formats.run_lengths import RUN_LENGTHS
+from segkit.data.custom.formats.yolo import YOLO
+from segkit.errors import some
+
+FORMATS = {
+    "labelme": LABELME,
+    "coco": COCO,
+    "yolo": YOLO,
+    "cvat": CVAT,
+    "labelstudio": LABEL_STUDIO,
+    "runlengths": RUN_LENGTHS,
+}
+
+_TO_PNG = "Save each mask as a PNG of class numbers."
+_TO_COCO = "Export it as COCO, or as PNG masks."
+# An extension, text near the start of the file, the format's name, and the remedy.
+_UNREAD = (
+    (".json", b'"shape_attributes"', "VIA's JSON", _TO_COCO),
+    (".json", b'"geometryType"', "Supervisely's JSON", _TO_COCO),
+    (".json", b'"exterior"', "Supervisely's JSON", _TO_COCO),
+    (".json", b'"segments_info"', "COCO's panoptic JSON", _TO_PNG),
+    (".json", b'"imgHeight"', "Cityscapes' polygons", _TO_PNG),
+    (".json", b'"FeatureCollection"', "GeoJSON", _TO_PNG),
+    (".json", b'"schema_ref"', "Darwin's JSON", _TO_COCO),
+    (".ndjson", b'"data_row"', "Labelbox's NDJSON", _TO_COCO),
+    (".geojson", b"", "GeoJSON", _TO_PNG),
+    (".shp", b"", "a shapefile", _TO_PNG),
+    (".xml", b"<track ", "CVAT for video", "Export it as 'CVAT for images'."),
+    (".xml", b"<polygon>", "LabelMe's XML", _TO_COCO),
+    (".xml", b"<bndbox>", "Pascal VOC's boxes", "Boxes do not say which pixels are an object's: draw outlines."),
+    (".xml", b"<Vertices", "ImageScope's XML", _TO_PNG),
+    (".mat", b"", "MATLAB's format", _TO_PNG),
+    (".npz", b"", "NumPy's archive", _TO_PNG),
+    (".h5", b"", "HDF5", _TO_PNG),
+    (".hdf5", b"", "HDF5", _TO_PNG),
+    (".roi", b"", "ImageJ's regions", _TO_PNG),
+    (".parquet", b"", "Parquet", "Save its images and masks as files."),
+    (".tfrecord", b"", "TFRecord", _TO_COCO),
+    *(
+        (suffix, b"", "an archive", "Unpack it.")
+        for suffix in (".zip", ".tar", ".tar.gz", ".tgz", ".ppm.gz", ".7z", ".rar")
+    ),
+    *((suffix, b"", "a video", "Save its frames as images.") for suffix in (".mp4", ".avi", ".mov", ".mkv")),
+)
+
+
+def describe_unread(folder: Folder) -> list[str]:
+    """A sentence for each format in the folder that is recognised and not read."""
+    found = defaultdict(list)
+    for suffix, sign, title, remedy in _UNREAD:
+        for file in folder.with_suffix(suffix):
+            if not sign or sign in head_of(folder.path(file)):
+                found[title, remedy].append(file)
+    if images := folder.unsupported_images():
+        found["an image format", "Save them as PNG or JPEG."] = images
+    return [
+        f"{some(list(dict.fromkeys(files)), 2)}: this is {title}, which segkit does not read. {remedy}"
+        for (title, remedy), files in found.items()
+    ]

@@ -1,0 +1,128 @@
+"""Images without masks, and pairs that cannot be used: what the keys do with them, and what to offer if none is set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from segkit.config import DataConfig
+from segkit.data.choice import Reading
+from segkit.data.custom.folder import folder_of
+from segkit.data.custom.formats.annotations import is_background
+from segkit.data.custom.labelling import Labelling
+from segkit.data.custom.names import plain_words
+from segkit.data.custom.splits.listed import Splits
+from segkit.data.facts import ImageFacts, MaskFacts
+from segkit.data.inspector import Inspector
+from segkit.data.sample import Decoding, Sample, has_same_shape
+from segkit.data.survey import file_problems
+from segkit.errors import InputError, some
+from segkit.images import upright_size
+from segkit.labels import IGNORE, UNKNOWN
+
+UNLABELLED_SPLIT = "unlabelled"
+MISSING_MASKS = [
+    Reading("Images without a mask show nothing, and are all background.", {"missing_masks": "background"}),
+    Reading("Images without a mask are not labelled yet.", {"missing_masks": "unlabelled"}),
+    Reading("Images without a mask are left out.", {"missing_masks": "skip"}),
+]
+SKIP_BAD_PAIRS = Reading("The files that cannot be used are left out.", {"bad_pairs": "skip"})
+
+
+class Blank:
+    """The mask of an image that shows nothing."""
+
+    def draw(self, image: Path) -> np.ndarray:
+        return np.zeros(upright_size(image), np.uint8)
+
+    def version(self) -> str:
+        return "blank"
+
+
+@dataclass
+class Gaps:
+    splits: Splits
+    """The samples of each split, to which this adds and from which it removes."""
+    config: DataConfig
+    notes: list[str]
+    has_missing_masks: bool = False
+
+    def drop_bad_pairs(self, inspector: Inspector) -> None:
+        dropped = []
+        for split, samples in list(self.splits.items()):
+            facts = zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)
+            problems = [file_problems(*own) for own in facts]
+            dropped += [own[0].file for own in problems if own]
+            self.splits[split] = [sample for sample, own in zip(samples, problems, strict=True) if not own]
+            if not self.splits[split]:
+                del self.splits[split]
+        if not self.splits:
+            raise InputError(f"data.bad_pairs=skip leaves nothing. Unset it, to see what is wrong with {dropped[0]}.")
+        if dropped:
+            self.notes.append(f"Left out by data.bad_pairs: {some(dropped, 3)}")
+
+    def add_unmasked(self, unmasked: Splits, labelling: Labelling) -> None:
+        """A test split with no masks at all, and a folder that is called unlabelled, need no question."""
+        unsettled = []
+        for split, samples in unmasked.items():
+            for sample in samples:
+                if split == "test" and split not in self._labelled_splits:
+                    self.splits.setdefault(split, []).append(replace(sample, mask=None))
+                elif {"unlabelled", "unlabeled"} & set(plain_words(folder_of(sample.id))):
+                    self.splits.setdefault(UNLABELLED_SPLIT, []).append(replace(sample, mask=None))
+                else:
+                    unsettled.append((split, sample))
+        how = self.config.missing_masks or self._by_convention(len(unsettled))
+        if unsettled and how:
+            meaning = {"background": "All background", "unlabelled": "Unlabelled", "skip": "Left out"}[how]
+            self.notes.append(f"{meaning}, as they have no labels: {some([own.image for _, own in unsettled], 3)}")
+        blank = Decoding(own_labels=replace(labelling.labels, table=((0, _background_of(labelling)),)))
+        for split, sample in unsettled:
+            if how == "background":
+                self.splits.setdefault(split, []).append(Sample(sample.id, sample.image, sample.image, Blank(), blank))
+            elif how == "unlabelled":
+                self.splits.setdefault(UNLABELLED_SPLIT, []).append(replace(sample, mask=None))
+            elif how is None:  # the check reports it, with the other problems
+                self.splits.setdefault(split, []).append(sample)
+                self.has_missing_masks = True
+        for samples in self.splits.values():
+            samples.sort(key=lambda sample: sample.id)
+
+    @property
+    def _labelled_splits(self) -> set[str]:
+        return {name for name, samples in self.splits.items() if samples[0].mask}
+
+    def _by_convention(self, count: int) -> str | None:
+        """YOLO writes no file for an image that shows nothing, and a COCO file lists the images of its dataset."""
+        if self.config.layout == "yolo" and 2 * count < sum(map(len, self.splits.values())):
+            return "background"
+        return "skip" if self.config.layout == "coco" else None
+
+
+def _background_of(labelling: Labelling) -> int:
+    """The class of that name, or else the commonest."""
+    labels, census = labelling.labels, labelling.census
+    shares = np.zeros(IGNORE + 1)
+    for value in census.values:
+        if (index := labels.class_of(value)) not in (UNKNOWN, IGNORE):
+            shares[index] += census.share(value)
+    named = [index for index, name in enumerate(labels.names) if is_background(name) and shares[index] > 0.25]
+    return named[0] if named else int(shares.argmax())
+
+
+def remedies_for_sizes(samples: Sequence[Sample], inspector: Inspector) -> list[Reading]:
+    """For masks that differ in size from their images."""
+    facts = zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)
+    sizes = [
+        (sample, image.size, mask.size)
+        for sample, image, mask in facts
+        if isinstance(image, ImageFacts) and isinstance(mask, MaskFacts) and image.size != mask.size
+    ]
+    readings = []
+    if any(image == mask[::-1] and sample.orientation() >= 5 for sample, image, mask in sizes):
+        other = "upright" if sizes[0][0].decoding.mask_frame == "stored" else "stored"
+        readings.append(Reading(f"The masks lie over the photos as those are {other}.", {"mask_frame": other}))
+    if any(has_same_shape(image, mask) for _, image, mask in sizes):
+        readings.append(Reading("A mask covers its whole image, at another scale.", {"mask_frame": "scaled"}))
+    return [*readings, SKIP_BAD_PAIRS]

@@ -1,0 +1,162 @@
+"""The second part of a reading: the classes, and how each sample's mask becomes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from segkit.config import DataConfig
+from segkit.data.choice import Reading, with_keys
+from segkit.data.custom.class_list import Entry
+from segkit.data.custom.folder import Folder
+from segkit.data.custom.formats.annotations import IGNORED_NAME
+from segkit.data.custom.values.census import Census, Masks
+from segkit.data.custom.values.encoding import propose_encoding
+from segkit.data.custom.values.lists import find_class_list
+from segkit.data.custom.values.naming import Naming
+from segkit.data.custom.values.noise import soft_pair_threshold
+from segkit.data.custom.values.predictions import Prediction, as_prediction, with_own_table
+from segkit.data.custom.values.proposal import comparable, propose_values, remedies_for_strays, stray_readings
+from segkit.data.custom.values.table import (
+    format_values,
+    in_terms_of,
+    label_space,
+    name_drawings,
+    naming_from,
+    naming_of,
+    with_ignored,
+)
+from segkit.data.sample import Decoding, Sample
+from segkit.data.trained import Trained
+from segkit.errors import InputError, some
+from segkit.labels import COLOR, IGNORE, UNKNOWN, LabelSpace, unpack
+from segkit.threads import map_ahead
+
+FEW_FILES = 5
+
+
+@dataclass
+class Labelling:
+    config: DataConfig
+    """With the value keys that were inferred."""
+    labels: LabelSpace
+    census: Census
+    predictions: dict[Path, Prediction]
+    """By image."""
+    notes: list[str] = field(default_factory=list)
+    remedies: list[Reading] = field(default_factory=list)
+    """For stray values, if there are any."""
+
+    def decoded(self, samples: Sequence[Sample]) -> list[Sample]:
+        config = self.config
+        decoding = Decoding(config.mask_frame, config.encoding or "indices", config.threshold, config.strays)
+        predicted = [sample for sample in samples if sample.image in self.predictions]
+        own = {sample.image: sample for sample in map_ahead(self._with_own_table, predicted)}
+        return [own.get(sample.image) or replace(sample, decoding=decoding) for sample in samples]
+
+    def _with_own_table(self, sample: Sample) -> Sample:
+        return with_own_table(sample, self.predictions[sample.image], self.labels, self.config)
+
+
+def settle_labels(
+    masks: Masks, drawn_names: Sequence[str], folder: Folder, config: DataConfig, trained: Trained | None
+) -> Labelling:
+    predictions = {sample.image: own for sample, facts in masks if facts.comment and (own := as_prediction(facts))}
+    masks = [(sample, facts) for sample, facts in masks if sample.image not in predictions]
+    listed, notes = _class_list(folder, config)
+    entries = [Entry(name) for name in config.classes] if config.classes else listed
+    if drawn_names:
+        config = with_keys(config, dict.fromkeys(["encoding", "threshold", "strays"]))
+        census = Census.of(masks, "indices")
+        naming = name_drawings(drawn_names, entries, counts_from=0 if config.layout == "yolo" else 1)
+        order = [entry.name for entry in entries]
+    else:
+        if not (entries or masks) and predictions:
+            entries = [Entry(name) for name in next(iter(predictions.values())).origin.names]
+        config, census, naming = _from_values(masks, entries, listed, config, trained)
+        order = list(config.classes or (trained.labels.names if trained else ()))
+        notes += [] if entries or trained else _rare_values(census, naming)
+
+    naming = with_ignored(naming, config, strict=not trained)
+    labels = label_space(naming, order, listed)
+    if trained:
+        labels = in_terms_of(trained.labels, labels, census.values, config)
+    labelling = Labelling(config, labels, census, predictions, notes)
+    shown = census.values
+    if config.threshold:
+        notes.append(f"The masks are read as black and white, with white from {config.threshold} up.")
+        shown = [value for value in shown if value <= 255]
+    elif strays := {value for value in census.values if labels.class_of(value) == UNKNOWN}:
+        if config.strays:
+            notes.append(f"Stray values, which data.strays={config.strays} settles: {len(strays):,}")
+        elif trained or drawn_names:
+            labelling.remedies = stray_readings()
+        else:
+            labelling.remedies = list(remedies_for_strays(census, naming, strays, entries, config))
+    notes += _near_colors(masks, census, config)
+    notes.append(format_values(labels, shown))
+    return labelling
+
+
+def _class_list(folder: Folder, config: DataConfig) -> tuple[list[Entry], list[str]]:
+    """Beside `data.classes`, it gives only the colours, and need not be in order."""
+    try:
+        path, entries = find_class_list(folder, config)
+    except InputError:
+        if config.classes:
+            return [], []
+        raise
+    return entries, [f"Classes from {path}."] if entries and not config.classes else []
+
+
+def _from_values(
+    masks: Masks, entries: list[Entry], listed: list[Entry], config: DataConfig, trained: Trained | None
+) -> tuple[DataConfig, Census, Naming]:
+    expected = _as_entries(config, trained) or entries or listed
+    # A run that recorded no encoding is of release 0.1, which knew only one.
+    is_own = bool(trained and trained.is_own_folder)
+    encoding = config.encoding or ("indices" if is_own else propose_encoding(masks, expected))
+    config = with_keys(config, {"encoding": encoding})
+    census = comparable(Census.of(masks, encoding), expected, config)
+    if trained and not (config.values or config.threshold):
+        own_names = [Entry(name) for name in trained.labels.names]
+        has_other_names = bool(entries) and entries != own_names and (bool(config.classes) or not is_own)
+        if not has_other_names and _separates(trained.labels, census):
+            return config, census, naming_of(trained.labels)
+        entries = entries or own_names
+    elif trained and not entries:
+        entries = [Entry(name) for name in trained.labels.names]
+    config = with_keys(config, propose_values(census, entries, config))
+    return config, census, naming_from(config)
+
+
+def _as_entries(config: DataConfig, trained: Trained | None) -> list[Entry]:
+    """The raw values that the keys name, as a class list would."""
+    values = [Entry("", value) if isinstance(value, int) else Entry("", None, value) for value in config.values or ()]
+    if values or not trained or config.classes or config.class_list:
+        return values
+    table = [(value, index) for value, index in trained.labels.table if index != IGNORE]
+    return [Entry("", None, unpack(value)) for value, _ in table if value >= COLOR]
+
+
+def _separates(known: LabelSpace, census: Census) -> bool:
+    """A model's own table is used as it is, unless it would make one class of two-class masks."""
+    is_pair = len(census.values) == 2 or soft_pair_threshold(census)
+    return len(known) != 2 or not is_pair or {*map(known.class_of, census.values)} == {0, 1}
+
+
+def _rare_values(census: Census, naming: Naming) -> list[str]:
+    return [
+        f"'{naming[value]}' is taken for a class, but is only in {some([own.mask for own in census.holders(value)])}. "
+        "If it is a slip, correct it or add it to data.ignore."
+        for value, usage in census.usage.items()
+        if usage.files <= min(FEW_FILES, len(census.masks) / 4)
+        and naming.get(value, IGNORED_NAME) != IGNORED_NAME
+        and list(naming.values()).count(naming[value]) == 1
+    ]
+
+
+def _near_colors(masks: Masks, census: Census, config: DataConfig) -> list[str]:
+    if not census.colors or config.strays or config.threshold:
+        return []
+    near = [unpack(value) for value in Census.of(masks, census.encoding).colors if value not in census.usage]
+    return [f"Read as the nearest listed colour, 1 or 2 away: {some(near, 3)}"] if near else []

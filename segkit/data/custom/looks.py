@@ -1,0 +1,65 @@
+"""Telling a mask from a photo by its content: a mask has few values, or flat regions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from segkit.errors import InputError
+from segkit.images import read_image
+from segkit.masks import RAW_BITS, brightness_of, channels_of, read_mask_file
+
+T = TypeVar("T")
+
+ROWS_LOOKED_AT = 128
+FEW_VALUES = 32
+
+
+class Look(NamedTuple):
+    size: tuple[int, ...] = ()
+    """Empty for a file that cannot be read."""
+    flatness: float = 0.0
+    """The share of pixels that equal their left neighbour."""
+    is_mask: bool = False
+    is_binary: bool = False
+    """It holds at most two values, perhaps with soft edges or JPEG's ripple."""
+    top_value: int = 0
+    """Of a binary mask. Any white is 255, and in an empty mask it is 0."""
+
+
+def look_at(path: Path) -> Look:
+    try:
+        mask = read_mask_file(path)
+    except InputError:
+        return _look_at_photo(path)
+    rows = mask.pixels[:: max(len(mask.pixels) // ROWS_LOOKED_AT, 1)]
+    values, counts = np.unique(rows, return_counts=True)
+    is_flat = rows[:, 1:] == rows[:, :-1]
+    flatness = float(is_flat.mean()) if is_flat.size else 0.0
+    # Scans and microscopy can be flat too, but only in their black surround.
+    is_content = rows[:, 1:] != values[counts.argmax()]
+    has_flat_content = is_content.any() and is_flat[is_content].mean() >= 0.75
+
+    raw = mask.stored(values) & RAW_BITS
+    levels = brightness_of(raw)
+    is_extreme = (levels < 32) | ((levels >= 224) & (levels <= 255))
+    is_grey = np.ptp(channels_of(raw[:: max(len(raw) // 256, 1)]), axis=1).max() < 32
+    is_soft_pair = is_grey and levels.max() >= 224 and counts[is_extreme].sum() >= 0.95 * rows.size and flatness >= 0.4
+    is_mask = (len(values) <= FEW_VALUES and flatness >= 0.5) or flatness >= 0.9 or has_flat_content or is_soft_pair
+    is_binary = len(values) <= 2 or (is_soft_pair and len(values) > 8)
+    top_value = 255 if is_soft_pair else int(raw.max()) if levels.max() else 0
+    return Look(mask.pixels.shape, flatness, bool(is_mask), bool(is_binary), top_value)
+
+
+def _look_at_photo(path: Path) -> Look:
+    """For what cannot be read as a mask, such as a photo in 16-bit colour."""
+    try:
+        return Look(read_image(path).shape[:2])
+    except InputError:
+        return Look()
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Up to `count` of the items, evenly spaced."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).astype(int)]

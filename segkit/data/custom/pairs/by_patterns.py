@@ -1,0 +1,99 @@
+"""The items of a folder whose labels are one or more files for each image."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from segkit.config import DataConfig
+from segkit.data.custom.folder import Folder, folder_of, split_suffix
+from segkit.data.custom.formats.annotations import Annotation
+from segkit.data.custom.formats.known import FORMATS
+from segkit.data.custom.formats.shapes import Shape, cover_picture
+from segkit.data.custom.names import plain, split_name
+from segkit.data.custom.pairs.item import Item
+from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
+from segkit.errors import InputError
+from segkit.images import upright_size
+
+
+def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[Item]:
+    label_files = folder.with_suffix(FORMATS[layout].suffix) if layout in FORMATS else folder.pictures
+    items: dict[str, Item] = {}
+    classes: dict[str, str] = {}
+    orphans: dict[str, Item] = {}
+    for images, masks in _pattern_pairs(folder, config):
+        pairing = pair(folder, images, masks, label_files)
+        for mask, one, other in pairing.rivals[:1]:
+            raise InputError(f"{folder.path(mask)} fits both {one} and {other}. Make data.images fit only one of them.")
+        extension = Counter(split_suffix(image)[1] for image in list(pairing.images)[:99]).most_common(1) or [
+            (".jpg", 0)
+        ]
+        for image, fields in pairing.images.items():
+            own = pairing.masks.get(image, [])
+            item = items.setdefault(image, Item(image, None))
+            item.split = item.split or _split_of(folder, image, *own[0] if own else (image, fields))
+            item.label_files += [mask for mask, _ in own if mask not in item.label_files]
+            item.expected = item.expected or ("" if own else masks.fill(fields, ".png"))
+            classes |= {mask: fields["class"].strip() for mask, fields in own if "class" in fields}
+        for mask, fields in pairing.orphans.items():
+            orphans[mask] = Item(images.fill(fields, extension[0][0]), _split_of(folder, mask, mask, fields), [mask])
+
+    taken = {file for item in items.values() for file in item.label_files}
+    mask_folders = {folder_of(file) for file in taken} if layout == "masks" else set()
+    # A picture without a mask that lies among masks may be a mask of another kind.
+    found = [
+        item
+        for item in items.values()
+        if item.image not in taken
+        and (item.label_files or folder_of(item.image) not in mask_folders or not folder.look(item.image).is_mask)
+    ]
+    stems = {plain(split_suffix(file)[0]) for file in taken} if orphans else set()
+    lost = {item.image: item for mask, item in orphans.items() if mask not in taken and not _is_variant(mask, stems)}
+    found += [item for item in lost.values() if _is_labels(folder, layout, item.label_files[0])]
+    for item in found:
+        if item.label_files and (layout in FORMATS or classes):
+            item.annotations = [_annotation_of(folder, layout, item, classes)]
+    return found
+
+
+def _pattern_pairs(folder: Folder, config: DataConfig) -> Iterator[tuple[Pattern, Pattern]]:
+    images, masks = ((text or "").split(SEPARATOR) for text in (config.images, config.masks))
+    if len(images) != len(masks):  # each with each
+        images, masks = [text for text in images for _ in masks], masks * len(images)
+    for image, mask in zip(images, masks, strict=True):
+        yield Pattern(image, folder), Pattern(mask, folder)
+
+
+def _split_of(folder: Folder, image: str, mask: str, fields: Fields) -> str | None:
+    if "split" in fields:
+        return split_name(fields["split"])
+    return folder.splits.of(folder_of(image).split("/")) or folder.splits.of(folder_of(mask).split("/"))
+
+
+def _is_variant(mask: str, stems: set[str]) -> bool:
+    """Such as `a_color.png` beside the `a.png` that is used."""
+    stem = plain(split_suffix(mask)[0])
+    return any(stem[:at] in stems and not stem[at + 1 :].isdigit() for at, mark in enumerate(stem) if mark in " _.-")
+
+
+def _is_labels(folder: Folder, layout: str, file: str) -> bool:
+    return layout not in FORMATS or FORMATS[layout].recognises(folder.path(file))
+
+
+def _annotation_of(folder: Folder, layout: str, item: Item, classes: dict[str, str]) -> Annotation:
+    paths = [folder.path(file) for file in item.label_files]
+    annotation = Annotation(item.image)
+    if layout not in FORMATS:  # a mask for each class
+        names = [classes.get(file, "foreground") for file in item.label_files]
+        annotation.shapes = [Shape(name, cover_picture, path) for name, path in zip(names, paths, strict=True)]
+        with suppress(InputError):
+            annotation.size = upright_size(paths[0])
+        return annotation
+    try:
+        for path in paths:
+            (own,) = FORMATS[layout].read(path).annotations
+            annotation.shapes += own.shapes
+            annotation.size = own.size
+    except InputError as error:
+        annotation.error = str(error)
+    return annotation

@@ -1,0 +1,93 @@
+"""Following the pair keys: from a folder to its samples, by split."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from segkit.config import DataConfig
+from segkit.data.custom.folder import Folder, split_suffix
+from segkit.data.custom.formats.annotations import Annotation, ShapeDrawing, Style, drawn_names
+from segkit.data.custom.formats.known import FORMATS
+from segkit.data.custom.pairs.by_documents import named_in_documents
+from segkit.data.custom.pairs.by_patterns import paired_by_patterns
+from segkit.data.sample import Decoding, Sample
+from segkit.errors import InputError
+from segkit.files import stamp
+from segkit.masks import read_mask_file
+
+
+@dataclass
+class Listing:
+    splits: dict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    """Those in no split are under ""."""
+    unmasked: dict[str, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    """The images that have no mask, each with the path where one is expected."""
+    drawn_names: tuple[str, ...] = ()
+    """Where the labels are shapes: the name of each raw value, with the background first."""
+    annotations: list[tuple[Path, list[Annotation]]] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def list_samples(folder: Folder, config: DataConfig) -> Listing:
+    layout, listing = config.layout or "masks", Listing()
+    declared: list[str] = []
+    if layout in FORMATS and not FORMATS[layout].file_per_image:
+        items = named_in_documents(folder, config, layout, declared, listing.notes)
+    else:
+        items = paired_by_patterns(folder, config, layout)
+    used = {file for item in items for file in (item.image, *item.label_files)}
+    listing.passed_over = [file for file in folder.pictures if file not in used]
+
+    drawn = {shape.name for item in items for annotation in item.annotations for shape in annotation.shapes}
+    if any(item.annotations for item in items):
+        in_order = sorted(drawn, key=lambda name: (int(name) if name.isdecimal() else -1, name))
+        listing.drawn_names = drawn_names([*declared, *in_order], folder.root)
+    title, overlap = (FORMATS[layout].title, FORMATS[layout].overlap) if layout in FORMATS else ("mask", "smaller")
+    run_order = config.run_order if layout == "runlengths" else None
+    style = Style(title, listing.drawn_names, config.overlap or overlap, config.boxes, run_order)
+    decoding = Decoding(config.mask_frame)
+    for item in sorted(items, key=lambda item: split_suffix(item.image)[0]):
+        image, files = folder.path(item.image), [folder.path(file) for file in item.label_files]
+        sample = Sample(
+            split_suffix(item.image)[0], image, files[0] if files else folder.path(item.expected), None, decoding
+        )
+        if item.annotations:
+            listing.annotations.append((image, item.annotations))
+            sample = replace(sample, drawing=ShapeDrawing(_chosen(item.annotations, config.annotator), files, style))
+        elif len(files) > 1:
+            sample = replace(sample, drawing=MergedMasks(files))
+        (listing.splits if files else listing.unmasked)[item.split or ""].append(sample)
+    if not listing.splits:
+        raise InputError(
+            f"data.images={config.images} and data.masks={config.masks} pair no files in {folder.root}. Unset both to "
+            "let segkit find the pairs, or give both a part such as {id}."
+        )
+    return listing
+
+
+def _chosen(annotations: list[Annotation], annotator: str | None) -> Annotation:
+    """That person's, or else the last."""
+    return next((own for own in reversed(annotations) if own.author == annotator), annotations[-1])
+
+
+@dataclass(frozen=True)
+class MergedMasks:
+    """Several masks of one image. Where they overlap, the higher value counts."""
+
+    files: Sequence[Path]
+
+    def draw(self, image: Path) -> np.ndarray:
+        merged = read_mask_file(self.files[0]).raw("colors")
+        for path in self.files[1:]:
+            part = read_mask_file(path).raw("colors")
+            if part.shape != merged.shape:
+                raise InputError(f"{self.files[0]} and {path} differ in size. Export both at their image's size.")
+            merged = np.maximum(merged, part)
+        return merged
+
+    def version(self) -> str:
+        return str(list(map(stamp, self.files)))

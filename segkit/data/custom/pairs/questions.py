@@ -1,0 +1,65 @@
+"""What a file of shapes leaves open: boxes among outlines, several annotators, and the direction of run lengths."""
+
+from collections import Counter
+
+from segkit.config import DataConfig
+from segkit.data.choice import Choice, Keys, Reading
+from segkit.data.custom.formats.run_lengths import likely_order
+from segkit.data.custom.looks import spread
+from segkit.data.custom.pairs.listing import Listing
+from segkit.errors import some
+
+IMAGES_LOOKED_AT = 12
+MOST_ANNOTATORS_OFFERED = 4
+
+
+def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
+    if not config.annotator:
+        _ask_whose(listing)
+    if not config.boxes:
+        _ask_about_boxes(listing, config)
+    if config.layout == "runlengths" and not config.run_order:
+        return {"run_order": _run_order(listing, config)}
+    return {}
+
+
+def _ask_whose(listing: Listing) -> None:
+    shared = [(image, own) for image, own in listing.annotations if len({each.author for each in own}) > 1]
+    if shared:
+        authors = Counter(each.author for _, own in shared for each in own).most_common(MOST_ANNOTATORS_OFFERED)
+        readings = [Reading(f"Annotator {author}'s work counts.", {"annotator": author}) for author, _ in authors]
+        raise Choice(f"Several people labelled {some([image for image, _ in shared], 2)}.", readings)
+
+
+def _ask_about_boxes(listing: Listing, config: DataConfig) -> None:
+    shapes = [(image, shape) for image, own in listing.annotations for shape in own[-1].shapes]
+    boxed = [image for image, shape in shapes if not shape.is_outline]
+    if not boxed:
+        return
+    filled = Reading("A box is its object's outline.", {"boxes": "fill"})
+    if len(boxed) == len(shapes):
+        question = (
+            f"{config.masks} holds only boxes, lines or points, as for detection. They do not say which pixels are an "
+            "object's. Export the data for segmentation."
+        )
+        raise Choice(question, [filled])
+    readings = [
+        filled,
+        Reading("What lies in a box is unlabelled.", {"boxes": "ignore"}),
+        Reading("Boxes are no labels.", {"boxes": "skip"}),
+    ]
+    question = (
+        f"{len(boxed):,} of {len(shapes):,} objects are a box, line or point, and have no outline; see {boxed[0]}."
+    )
+    raise Choice(question, readings)
+
+
+def _run_order(listing: Listing, config: DataConfig) -> str:
+    examples = [(image, own[-1]) for image, own in listing.annotations if own[-1].shapes and image.is_file()]
+    if order := likely_order(spread(examples, IMAGES_LOOKED_AT)):
+        return order
+    readings = [
+        Reading("The runs go down the columns, as is usual on Kaggle.", {"run_order": "columns"}),
+        Reading("The runs go along the rows.", {"run_order": "rows"}),
+    ]
+    raise Choice(f"{config.masks} does not say which way its runs go. Compare the pictures.", readings)

@@ -1,0 +1,112 @@
+"""Where a folder has several sets of labels for the same images, setting aside those that need no question."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from segkit.config import DataConfig
+from segkit.data.choice import with_keys
+from segkit.data.custom.folder import Folder
+from segkit.data.custom.looks import spread
+from segkit.data.custom.names import says_by_product, says_image, says_mask
+from segkit.data.custom.pairs.listing import list_samples
+from segkit.data.custom.pairs.search import own_words
+from segkit.data.custom.pairs.sources import Source
+from segkit.errors import InputError
+from segkit.masks import brightness_of, read_mask
+
+MASKS_COMPARED = 24
+_EXPORTED_WITH_MASKS = ("yolo", "cvat", "labelstudio", "runlengths")
+
+
+def are_rivals(one: Source, other: Source) -> bool:
+    """Whether they cannot both be followed. Shapes and pictures have no table in common."""
+    if one.layout != other.layout:
+        return True
+    return not (one.image_files.isdisjoint(other.image_files) and one.mask_files.isdisjoint(other.mask_files))
+
+
+def without_needless(sources: list[Source], folder: Folder, config: DataConfig) -> list[Source]:
+    """The likeliest first. Each that is left out gets a note."""
+    predicted = [replace(source, layout="masks") for source in sources if source.layout == "predicted"]
+    drawn = [source for source in sources if source.layout != "predicted"]
+    drawn = [source for source in drawn if not source.is_by_product] or drawn
+    sources = drawn + [source for source in predicted if not any(are_rivals(source, other) for other in drawn)]
+    sources.sort(key=lambda source: (-len(source.image_files), not _is_named_mask(source), len(source.masks)))
+
+    reasons: dict[str, Callable[[Source, Source], bool]] = {
+        "": _is_part_of,
+        "its images look like other pictures of the same scenes": _has_worse_images,
+        "it shows the same regions as {}": lambda source, other: _is_the_same(source, other, folder, config),
+    }
+    for reason, yields_to in reasons.items():
+        for source in reversed(sources[:]):
+            rivals = (other for other in sources if other is not source and are_rivals(source, other))
+            if other := next((other for other in rivals if yields_to(source, other)), None):
+                sources.remove(source)
+                if reason:
+                    what = source.images if source.masks == other.masks else source.masks
+                    folder.notes.append(f"Left out, as {reason.format(other.masks)}: {what}")
+    return sources
+
+
+def _is_named_mask(source: Source) -> bool:
+    return says_mask(own_words(*source.pairs[0])[1])
+
+
+def _is_part_of(source: Source, other: Source) -> bool:
+    return len(other.pairs) == len(other.image_files) and set(source.pairs) <= set(other.pairs)
+
+
+def _has_worse_images(source: Source, other: Source) -> bool:
+    def rank(own: Source) -> tuple[bool, bool]:
+        words = own_words(*own.pairs[0])[0]
+        return not says_by_product(words), says_image(words)
+
+    return bool(source.images) and source.mask_files <= other.mask_files and rank(source) < rank(other)
+
+
+def _is_the_same(source: Source, other: Source, folder: Folder, config: DataConfig) -> bool:
+    """Such as a copy in colour, or an export in a second format."""
+    if other.layout != "masks" or len(other.pairs) > len(other.image_files):
+        return False
+    if not source.image_files <= other.image_files:
+        return False
+    theirs = dict(other.pairs)
+    with suppress(InputError):
+        if source.layout == "masks" and source.image_files == other.image_files:
+            pairs = spread(source.pairs, MASKS_COMPARED)
+            return _have_one_table([(mask, theirs[image]) for image, mask in pairs], folder)
+        if source.layout in _EXPORTED_WITH_MASKS:
+            return _cover_as_much(source, theirs, folder, config)
+    return False
+
+
+def _have_one_table(files: list[tuple[str, str]], folder: Folder) -> bool:
+    """Whether each value of one kind of mask always goes with one value of the other."""
+    together: set[tuple[int, int]] = set()
+    for own, theirs in files:
+        first, second = (read_mask(folder.path(file)).astype(np.int64) for file in (own, theirs))
+        if first.shape != second.shape:
+            return False
+        together.update(divmod(both, 1 << 32) for both in np.unique(first << 32 | second).tolist())
+        if not len(together) == len(dict(together)) == len({value for _, value in together}):
+            return False
+    return len(together) > 1
+
+
+def _cover_as_much(source: Source, masks: dict[str, str], folder: Folder, config: DataConfig) -> bool:
+    """By area, because tools draw a polygon's edge differently."""
+    listing = list_samples(folder, with_keys(config, source.keys() | {"run_order": "columns", "boxes": "fill"}))
+    samples = [sample for samples in listing.splits.values() for sample in samples if sample.mask]
+    agreements, drawn_values, mask_values = [], set(), set()
+    for sample in spread(samples, MASKS_COMPARED):
+        if mask := masks.get(sample.image.relative_to(folder.root).as_posix()):
+            drawn, painted = sample.read_mask_file().pixels, read_mask(folder.path(mask))
+            areas = np.count_nonzero(drawn), np.count_nonzero(brightness_of(painted))
+            agreements.append(min(areas) >= 0.7 * max(areas))
+            drawn_values.update(np.unique(drawn).tolist())
+            mask_values.update(np.unique(painted).tolist())
+    return bool(agreements) and np.mean(agreements) >= 0.8 and len(mask_values) >= len(drawn_values)

@@ -1,0 +1,200 @@
+"""Finding the rules that pair a folder's files.
+
+Take a file that looks like labels, and the photo whose path is most like its own. Turn the two paths into patterns,
+and keep them if they pair other files too, and those look right. Go on with the files that are left.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from segkit.data.custom.folder import Folder, folder_of, split_suffix
+from segkit.data.custom.looks import spread
+from segkit.data.custom.names import plain_words, says_image, says_mask
+from segkit.data.custom.pairs.generalise import Example, Rule
+from segkit.data.custom.pairs.patterns import Pairing, Pattern, escape, pair
+from segkit.data.custom.pairs.similar import PathIndex
+from segkit.data.sample import has_same_shape
+
+PARTNERS = 48
+PHOTOS_TRIED = 4
+PAIRS_LOOKED_AT = 5
+FAILURES_IN_A_FOLDER = 4
+MOST_FAILURES = 100
+MOST_RULES = 400
+
+
+class Found(NamedTuple):
+    rule: Rule
+    pairing: Pairing
+    is_first_choice: bool
+    """No other photo's path was closer to the mask's."""
+
+
+def own_words(image: str, mask: str) -> tuple[list[str], list[str]]:
+    """The words of each path that the other lacks."""
+    first, second = (plain_words(split_suffix(file)[0]) for file in (image, mask))
+    return [word for word in first if word not in second], [word for word in second if word not in first]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Says what could be an image and its labels: by content, and where that says little, by name."""
+
+    folder: Folder
+    knows_images: bool
+    """The user named them."""
+    knows_labels: bool
+    """The user named them, or they are annotations."""
+    takes_flat_images: bool = False
+    """Drawings and scans can look like masks. This is the second try."""
+
+    def may_be_labels(self, file: str) -> bool:
+        return self.knows_labels or says_mask(plain_words(file)) or self.folder.look(file).is_mask
+
+    def accepts(self, image: str, mask: str) -> bool:
+        image_words, mask_words = own_words(image, mask)
+        is_named_image = self.knows_images or (says_image(image_words) and not says_mask(image_words))
+        is_named_mask = self.knows_labels or (says_mask(mask_words) and not says_mask(image_words))
+        if is_named_mask:
+            return is_named_image or self.takes_flat_images or not self.folder.look(image).is_mask
+        photo, labels = self.folder.look(image), self.folder.look(mask)
+        if not labels.is_mask or (photo.size and not has_same_shape(sorted(photo.size), sorted(labels.size))):
+            return False
+        if self.takes_flat_images:
+            return is_named_image or (photo.flatness < labels.flatness and not says_mask(image_words))
+        return not photo.is_mask and not (says_mask(image_words) and says_image(mask_words))
+
+
+def find_rules(judge: Judge, images: Sequence[str], labels: Sequence[str]) -> list[Found]:
+    search = _Search(judge, images, labels)
+    for files in _by_folder(labels):
+        search.go_through(files)
+    return _without_mismatches(search.found)
+
+
+class _Search:
+    def __init__(self, judge: Judge, images: Sequence[str], labels: Sequence[str]) -> None:
+        self.judge, self.folder, self.labels = judge, judge.folder, labels
+        self.index = PathIndex(images)
+        self.found: list[Found] = []
+        self.masks: set[str] = set()
+        self.paired_images: set[str] = set()
+        self.images: set[str] = set()
+        self.failures = 0
+
+    def go_through(self, files: list[str]) -> None:
+        if self.failures >= MOST_FAILURES:
+            return
+        failures = 0
+        for file in self._likeliest_first(files):
+            if failures >= FAILURES_IN_A_FOLDER or len(self.found) >= MOST_RULES:
+                break
+            if self._is_left(file) and not (self.judge.may_be_labels(file) and self._learn_from(file)):
+                failures += 1
+        self.failures += failures
+
+    def _is_left(self, file: str) -> bool:
+        return file not in self.masks and file not in self.paired_images
+
+    def _likeliest_first(self, files: list[str]) -> Iterator[str]:
+        """Masks compress well. Most folders are settled by any of their files, with no need to measure the rest."""
+        yield files[len(files) // 2]
+        yield from sorted(filter(self._is_left, files), key=self._bytes_in)
+
+    def _bytes_in(self, file: str) -> int:
+        with suppress(OSError):
+            return os.stat(self.folder.path(file)).st_size  # noqa: PTH116
+        return 0
+
+    def _learn_from(self, mask: str) -> bool:
+        """After the first rule, it looks on for other pictures of the same scenes, which could be the images too."""
+        has_rule, tried = False, 0
+        for image in self.index.most_like(mask, PARTNERS):
+            if image in self.masks or (has_rule and image in self.images):
+                continue
+            example = Example(image, mask, self.folder.splits)
+            if not (example.is_possible() and self.judge.accepts(image, mask)):
+                continue
+            if best := self._best_rule(example):
+                rule, pairing = best
+                self.found.append(Found(rule, pairing, not has_rule))
+                self.masks.update(file for _, file in pairing.pairs())
+                self.paired_images.update(pairing.masks)
+                self.images.update(pairing.images)
+                has_rule = True
+            tried += 1
+            if tried == PHOTOS_TRIED:
+                break
+        return has_rule
+
+    def _best_rule(self, example: Example) -> tuple[Rule, Pairing] | None:
+        """Wildcards are tried only where the example's own words are in no other pair."""
+        alone, seen = None, set()
+        for wildcards in ((False, False), (False, True), (True, False), (True, True)):
+            for rule in example.rules(wildcards):
+                if rule in seen or rule.images == rule.masks:
+                    continue
+                seen.add(rule)
+                pairing = self._pair(rule)
+                if _is_ambiguous(pairing) or example.files not in pairing.pairs():
+                    continue
+                if len(pairing.masks) > 1:
+                    is_right = self._looks_right(pairing, example.shares_whole_name and not any(wildcards))
+                    return self._narrowed(rule, pairing) if is_right else alone
+                if not alone and (example.shares_whole_name or len(self.folder.pictures) <= 2):
+                    alone = self._narrowed(rule, pairing)
+                break
+        return alone
+
+    def _pair(self, rule: Rule) -> Pairing:
+        return pair(self.folder, Pattern(rule.images, self.folder), Pattern(rule.masks, self.folder), self.labels)
+
+    def _looks_right(self, pairing: Pairing, is_by_whole_name: bool) -> bool:
+        pairs = pairing.pairs()
+        is_thorough = 2 * len(pairs) >= min(len(pairing.images), len(pairs) + len(pairing.orphans))
+        verdicts = [self.judge.accepts(*files) for files in spread(pairs, PAIRS_LOOKED_AT)]
+        return (is_by_whole_name or is_thorough) and 2 * sum(verdicts) >= len(verdicts)
+
+    def _narrowed(self, rule: Rule, pairing: Pairing) -> tuple[Rule, Pairing]:
+        """With the name of each folder that is always the same."""
+        narrow = rule
+        for name in sorted(Pattern(rule.images, self.folder).names):
+            field = f"{{{name}}}"
+            is_on_top = rule.images.partition(field)[0] == rule.masks.partition(field)[0]
+            texts = {pairing.images[image][name] for image in (pairing.masks if is_on_top else pairing.images)}
+            if name.startswith("folder") and len(texts) == 1:
+                narrow = Rule(*(pattern.replace(field, escape(min(texts))) for pattern in narrow))
+        return narrow, pairing if narrow == rule else self._pair(narrow)
+
+
+def _is_ambiguous(pairing: Pairing) -> bool:
+    """It gives a mask to two images, or takes one mask in two file formats."""
+    several = ([split_suffix(mask)[0] for mask, _ in masks] for masks in pairing.masks.values() if len(masks) > 1)
+    return bool(pairing.rivals) or any(len(set(stems)) < len(stems) for stems in several)
+
+
+def _by_folder(files: Sequence[str]) -> list[list[str]]:
+    """Apart by extension too, with the folders that are named for masks first."""
+    groups = defaultdict(list)
+    for file in files:
+        groups[folder_of(file), split_suffix(file)[1].lower()].append(file)
+    return sorted(groups.values(), key=lambda group: not says_mask(plain_words(group[len(group) // 2])))
+
+
+def _without_mismatches(found: list[Found]) -> list[Found]:
+    """A rule that gives masks to other images than a better rule does has mistaken one number for another."""
+    kept: list[Found] = []
+    owners: dict[str, str] = {}
+    images: set[str] = set()
+    for own in sorted(found, key=lambda own: (not own.is_first_choice, -len(own.pairing.masks))):
+        pairs = own.pairing.pairs()
+        mismatches = sum(owners.get(mask, image) != image and image in images for image, mask in pairs)
+        if 2 * mismatches < len(pairs) and own.rule not in (other.rule for other in kept):
+            kept.append(own)
+            owners = {mask: image for image, mask in pairs} | owners
+            images.update(own.pairing.images)
+    return kept

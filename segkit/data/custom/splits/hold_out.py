@@ -1,0 +1,63 @@
+"""Choosing validation images: whole groups, in an order that depends only on the images' pixels and the seed."""
+
+from collections.abc import Sequence
+
+from segkit.config import DataConfig
+from segkit.data.custom.folder import Folder
+from segkit.data.custom.splits.groups import Groups, copy_keys, given_keys, scene_keys
+from segkit.data.facts import ImageFacts
+from segkit.data.sample import Sample
+from segkit.errors import InputError
+from segkit.files import digest
+
+MOST_HELD_OUT = 500
+NEAR_COPY, CLOSE_COPY, NO_COPY = 0.9, 0.99, 2.0
+"""Correlations between thumbnails. The last is never reached."""
+
+
+def choose_held_out(
+    samples: Sequence[Sample], images: Sequence[ImageFacts], config: DataConfig, folder: Folder
+) -> tuple[list[int], str]:
+    """Their indices, and a note. None are chosen if all the images are copies of one."""
+    drawn = [index for index, sample in enumerate(samples) if not sample.is_predicted]
+    share = config.val_share or min(0.2 if len(drawn) < 100 else 0.1, MOST_HELD_OUT / max(len(drawn), 1))
+    wanted = max(round(share * len(drawn)), 1)
+    shuffled = sorted(drawn, key=lambda index: digest([str(config.split_seed), images[index].content]))
+    copies = copy_keys(samples, images)
+    given = given_keys(samples, config.groups, folder) if config.groups else [[] for _ in samples]
+    scenes = given if config.groups else scene_keys(samples)
+
+    # Each try keeps less together than the one before. The end of a single video is least like the rest of it.
+    tries = [(scenes, NEAR_COPY, shuffled), (scenes, CLOSE_COPY, shuffled)]
+    tries += [(given, likeness, drawn[::-1]) for likeness in (NEAR_COPY, CLOSE_COPY, NO_COPY)]
+    for keys, likeness, order in tries:
+        groups = Groups([own + more for own, more in zip(copies, keys, strict=True)], images, likeness)
+        if chosen := _fill(groups, order, wanted, samples):
+            count = sum(not samples[index].is_predicted for index in chosen)
+            note = f"There is no validation split, so {count:,} images are held out (data.val_share={share:.2g})."
+            if order is not shuffled:
+                note += " All images look like one scene, so these are the last, and their score may flatter the model."
+            return chosen, note
+    if config.groups and len(samples) > 1:
+        raise InputError(
+            f"data.groups={config.groups} makes one group of all images, so none can be held out. Change it."
+        )
+    return [], "With a single image, or copies of one, validation uses the training images, and its score means little."
+
+
+def _fill(groups: Groups, order: Sequence[int], wanted: int, samples: Sequence[Sample]) -> list[int]:
+    """Groups are taken while they bring the count closer to `wanted`. If all are too large, the smallest is."""
+    chosen: list[int] = []
+    spare: list[int] = []
+    drawn = 0
+    for index in order:
+        group = groups.around(index, min(max(len(samples) // 2, wanted), len(samples) - 1))
+        size = sum(not samples[member].is_predicted for member in group)
+        if drawn + size - wanted < wanted - drawn and len(chosen) + len(group) < len(samples):
+            chosen += group
+            drawn += size
+        elif group and (not spare or len(group) < len(spare)):
+            spare = group
+        if drawn >= wanted:
+            break
+    return sorted(spare + chosen if 2 * drawn < wanted and len(spare + chosen) < len(samples) else chosen)

@@ -1,0 +1,121 @@
+"""Making sure that a user's folder has a training and a validation split."""
+
+from collections.abc import Sequence
+
+from segkit.config import DataConfig
+from segkit.data.choice import Choice, Reading
+from segkit.data.custom.folder import Folder, folder_of, name_of
+from segkit.data.custom.names import split_name
+from segkit.data.custom.splits.hold_out import choose_held_out
+from segkit.data.custom.splits.listed import Splits
+from segkit.data.facts import ImageFacts
+from segkit.data.inspector import Inspector
+from segkit.data.sample import Sample
+from segkit.data.trained import Trained
+from segkit.errors import InputError, some
+from segkit.files import digest
+
+
+def settle_splits(
+    splits: Splits, config: DataConfig, trained: Trained | None, folder: Folder, inspector: Inspector
+) -> tuple[str, ...]:
+    """Complete `splits`, in which "" holds the samples of no split. Returns the held-out images' marks."""
+    train, val = split_name(config.train_split), split_name(config.val_split)
+    if "" in splits:
+        splits[train] = sorted(splits.get(train, []) + splits.pop(""), key=lambda sample: sample.id)
+    labelled = [name for name, samples in splits.items() if samples[0].mask]
+    if (trained is None or trained.is_own_folder) and train not in splits:
+        others = [name for name in labelled if name != val] or labelled
+        if len(others) > 1 or (others == ["test"] and val in splits):
+            readings = [Reading(f"'{name}' is for training.", {"train_split": name}) for name in others]
+            raise Choice(f"There is no '{train}' split, only {some(labelled)}.", readings)
+        splits[train] = splits.pop(others[0])
+
+    marks: tuple[str, ...] = ()
+    if val in splits:
+        _leave_out_predictions(splits, val, folder)
+    if val not in splits and trained and trained.held_out:
+        marks = _hold_out_again(splits, train, val, trained, folder, inspector)
+    if val not in splits and trained and not trained.is_own_folder:
+        stand_in = "test" if "test" in labelled else next((name for name in labelled if name in splits), val)
+        splits[val] = splits.get(stand_in, [])
+        folder.notes.append(
+            f"There is no '{val}' split, so all {len(splits[val]):,} images of '{stand_in}' stand for it."
+        )
+    elif val not in splits:
+        marks = _hold_out(splits, train, val, config, folder, inspector)
+        if trained and marks:  # the model was trained on them
+            raise InputError(
+                f"The run's '{val}' split is no longer in {folder.root}. Restore it, or set data.val_split."
+            )
+    for name in {val, "test"} & splits.keys() - {train}:
+        _leave_out_predictions(splits, name, folder)
+    if val not in splits:
+        raise InputError(
+            f"Every mask in {folder.root} that could validate is a prediction of segkit's, which would only be compared "
+            "with itself. Add a mask that a person drew, or correct one."
+        )
+    return marks
+
+
+def _hold_out(
+    splits: Splits, train: str, val: str, config: DataConfig, folder: Folder, inspector: Inspector
+) -> tuple[str, ...]:
+    readable = _readable(splits[train], inspector)
+    samples, images = [sample for sample, _ in readable], [image for _, image in readable]
+    indices, note = choose_held_out(samples, images, config, folder) if readable else ([], "")
+    folder.notes += [note] if note else []
+    if not indices:
+        splits[val] = splits[train]
+        return ()
+    _move([samples[index] for index in indices], splits, train, val)
+    return tuple(images[index].content for index in indices)
+
+
+def _hold_out_again(
+    splits: Splits, train: str, val: str, trained: Trained, folder: Folder, inspector: Inspector
+) -> tuple[str, ...]:
+    """The run's own validation images, wherever they lie now. Another dataset is left as it is."""
+    marks = set(trained.held_out)
+    old_folders = {folder_of(id) for id in trained.held_out_ids}
+    same, found = [], set()
+    for sample, image in _readable(splits.get(train, []), inspector):
+        own = {image.content} & marks or (_marks_of_release_0_1(sample, old_folders) & marks)
+        same += [sample] if own else []
+        found |= own
+    if 2 * len(found) > len(marks) or (same and trained.is_own_folder):  # images may have been added or removed
+        _move(same, splits, train, val)
+        folder.notes.append(f"The {len(same):,} images that the run held out stand for '{val}'.")
+        return trained.held_out
+    if trained.is_own_folder:
+        raise InputError(
+            f"None of the {len(marks):,} images that the run held out is in {folder.root} any more. Restore them, or give "
+            "a folder of other images with --data."
+        )
+    return ()
+
+
+def _marks_of_release_0_1(sample: Sample, old_folders: set[str]) -> set[str]:
+    """That release marked an image by its path and the size of its file. Its folder may have been renamed since."""
+    size = str(sample.image.stat().st_size)
+    ids = [sample.id, *(f"{old}/{name_of(sample.id)}".lstrip("/") for old in old_folders)]
+    return {digest([id, size])[:12] for id in ids}
+
+
+def _readable(samples: Sequence[Sample], inspector: Inspector) -> list[tuple[Sample, ImageFacts]]:
+    pairs = zip(samples, inspector.images(samples), strict=True)
+    return [(sample, image) for sample, image in pairs if isinstance(image, ImageFacts)]
+
+
+def _move(chosen: list[Sample], splits: Splits, train: str, val: str) -> None:
+    paths = {sample.image for sample in chosen}
+    for sample in splits.pop(train):
+        splits.setdefault(val if sample.image in paths else train, []).append(sample)
+
+
+def _leave_out_predictions(splits: Splits, name: str, folder: Folder) -> None:
+    if predicted := [sample.mask for sample in splits[name] if sample.is_predicted]:
+        folder.notes.append(f"Left out of '{name}', as they are segkit's own predictions: {some(predicted, 3)}")
+        splits[name] = [sample for sample in splits[name] if not sample.is_predicted]
+    if not splits[name]:
+        del splits[name]

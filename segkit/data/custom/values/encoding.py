@@ -1,0 +1,88 @@
+"""Proposing `data.encoding`: whether the label is a pixel's palette index, its colour, or its opacity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from segkit.data.choice import Choice, Reading
+from segkit.data.custom.class_list import Entry
+from segkit.data.custom.values.census import Census, Masks
+from segkit.data.facts import VALUE
+from segkit.labels import COLOR, pack
+from segkit.masks import FRACTION, IN_PALETTE, INDEX_SHIFT, RAW_BITS, alpha_of, channels_of
+
+BLACK = COLOR
+
+
+def propose_encoding(masks: Masks, entries: Sequence[Entry]) -> str:
+    census = Census.of(masks)
+    stored = np.array(census.values, np.int64)
+    if (stored >= FRACTION).any():
+        return "fractions"
+    in_palette = stored & IN_PALETTE > 0
+    by_palette = _for_palettes(census, stored[in_palette], stored[~in_palette], entries) if in_palette.any() else None
+    if by_palette == "indices":
+        return by_palette
+    return _for_transparency(census, stored, entries) or by_palette or _for_levels_among_colors(stored, entries)
+
+
+def _for_palettes(census: Census, in_palette: np.ndarray, others: np.ndarray, entries: Sequence[Entry]) -> str:
+    pairs = sorted(zip((in_palette >> INDEX_SHIFT).tolist(), (in_palette % IN_PALETTE).tolist(), strict=True))
+    indices, colors = (list(column) for column in zip(*pairs, strict=True))
+    listed = {
+        pack(entry.color): at if entry.value is None else entry.value for at, entry in enumerate(entries) if entry.color
+    }
+    agreements = [listed[color] == index for index, color in pairs if color in listed and color != BLACK]
+    if 2 * len(agreements) > len(set(colors) - {BLACK}) and not all(agreements):
+        return "colors"  # the palette is in another order than the list
+    if set(colors) & set(others.tolist()) - {BLACK}:
+        return "colors"  # some files were saved without a palette
+
+    is_grey = not np.ptp(channels_of(np.array(colors) & RAW_BITS), axis=1).any()
+    if len(set(indices)) < len(pairs):  # the files have different palettes
+        if is_grey or len(set(colors)) < len(pairs):
+            return "colors"
+        varied = next(index for index in indices if indices.count(index) > 1)
+        files = [census.holders(int(value))[0].mask for value in in_palette[in_palette >> INDEX_SHIFT == varied][:2]]
+        readings = [
+            Reading("A colour is a class.", {"encoding": "colors"}),
+            Reading("An index is a class, whatever its colour.", {"encoding": "indices"}),
+        ]
+        raise Choice(f"The palette index {varied} has one colour in {files[0]} and another in {files[1]}.", readings)
+
+    if len(set(colors)) < len(pairs):
+        return "indices"
+    levels = [color & 255 for color in colors]
+    numbered = {entry.value for entry in entries}
+    if is_grey and levels != indices and not numbered >= set(indices):
+        has_plain_files = (others > 0).any()
+        return "colors" if has_plain_files or levels != sorted(levels) or numbered >= set(levels) else "indices"
+    return "colors" if len(pairs) == 2 and colors[1] == BLACK and not entries else "indices"
+
+
+def _for_transparency(census: Census, stored: np.ndarray, entries: Sequence[Entry]) -> str | None:
+    """None where the colours alone say everything."""
+    alpha, colors = alpha_of(stored), stored & RAW_BITS
+    is_visible = (alpha > 0) & (colors >= COLOR)
+    if alpha.min(initial=255) == 255 or not is_visible.any():
+        return None
+    hidden, visible = set(colors[alpha == 0].tolist()), set(colors[is_visible].tolist())
+    if len(visible) == 1 and (hidden <= visible or len(set(alpha[is_visible].tolist())) > 1):
+        return "alpha"
+    if not hidden:
+        return None
+    backgrounds = {BLACK, *(pack(entry.color) for entry in entries if entry.color)}
+    has_soft_edges = len(set(alpha[is_visible].tolist())) > len(visible)
+    rows = census.table[:, VALUE]
+    by_file = census.files << 32 | rows & RAW_BITS
+    is_also_painted = np.isin(by_file[alpha_of(rows) == 0], by_file[alpha_of(rows) > 0]).any()
+    return "layer" if is_also_painted or has_soft_edges or len(hidden) > 1 or not hidden <= backgrounds else None
+
+
+def _for_levels_among_colors(stored: np.ndarray, entries: Sequence[Entry]) -> str:
+    """A colour mask that happens to be all black, or black and white, is often saved as grey."""
+    colors = stored[stored & COLOR > 0] & RAW_BITS
+    greys = {COLOR | level * 0x010101 for level in stored[stored < COLOR].tolist()}
+    has_hues = np.ptp(channels_of(colors), axis=1).any()
+    known = {BLACK, pack((255, 255, 255)), *colors.tolist(), *(pack(entry.color) for entry in entries if entry.color)}
+    return "colors" if greys and has_hues and greys <= known else "indices"

@@ -1,0 +1,54 @@
+"""Finding a folder's class list: a text file, YOLO's data.yaml, or nnU-Net's dataset.json."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from segkit.config import DataConfig
+from segkit.data.choice import Choice, Reading
+from segkit.data.custom.class_list import Entry, read_class_list
+from segkit.data.custom.folder import Folder, name_of
+from segkit.data.custom.formats import yolo
+from segkit.data.custom.formats.annotations import IGNORED_NAME
+from segkit.data.custom.text import read_json
+from segkit.errors import InputError
+
+
+def find_class_list(folder: Folder, config: DataConfig) -> tuple[Path | None, list[Entry]]:
+    if config.class_list:
+        is_yaml = config.class_list.suffix.lower() in (".yaml", ".yml")
+        return config.class_list, (yolo.read_names if is_yaml else read_class_list)(config.class_list)
+    lists = {path: entries for path, entries in _lists_in(folder, config) if entries}
+    # A copy that gives only the names agrees with one that also gives values or colours.
+    fullest = sorted(lists, key=lambda path: all(entry == Entry(entry.name) for entry in lists[path]))
+    for path in fullest[1:]:
+        if lists[path] not in (lists[fullest[0]], [Entry(entry.name) for entry in lists[fullest[0]]]):
+            readings = [Reading(f"The classes are those of {own}.", {"class_list": str(own)}) for own in fullest[:6]]
+            raise Choice(f"{fullest[0]} and {path} list different classes.", readings)
+    return (fullest[0], lists[fullest[0]]) if fullest else (None, [])
+
+
+def _lists_in(folder: Folder, config: DataConfig) -> Iterator[tuple[Path, list[Entry]]]:
+    if config.layout == "yolo":
+        for path in map(folder.path, [*folder.with_suffix(".yaml"), *folder.with_suffix(".yml")]):
+            if entries := yolo.read_names(path):
+                yield path, entries
+                return
+    for file in folder.class_lists:
+        if name_of(file) != "obj.names" or config.layout == "yolo":
+            yield folder.path(file), read_class_list(folder.path(file))
+    if not folder.class_lists and config.layout == "masks":
+        yield from (
+            (folder.path(file), _nnunet_labels(folder.path(file)))
+            for file in folder.others
+            if name_of(file) == "dataset.json"
+        )
+
+
+def _nnunet_labels(path: Path) -> list[Entry]:
+    """Version 2 maps names to numbers, and version 1 numbers to names. Any other file gives none."""
+    with suppress(InputError, LookupError, TypeError, ValueError, AttributeError):
+        labels = read_json(path)["labels"]
+        pairs = [(name, int(key)) if key.isdigit() else (key, int(name)) for key, name in labels.items()]
+        return [Entry(IGNORED_NAME if name == "ignore" else str(name), value) for name, value in pairs]
+    return []

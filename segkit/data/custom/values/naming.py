@@ -1,0 +1,98 @@
+"""A name for each raw value: from a class list, or from the values themselves."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from segkit.config import DataConfig
+from segkit.data.choice import Keys
+from segkit.data.custom.class_list import Entry
+from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.labels import COLOR, IGNORE, pack, unpack
+
+Naming = dict[int, str]
+
+FOREGROUND = "foreground"
+WIDE_STEP = 8
+
+
+def name_unlisted(values: Sequence[int], has_clear_background: bool = False) -> Naming:
+    if len(values) == 2 and values[0] in (0, COLOR):
+        return {values[0]: BACKGROUND, values[1]: FOREGROUND}
+    naming = {value: f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}" for value in values}
+    return naming | ({0: BACKGROUND} if has_clear_background else {})
+
+
+def name_pair(entries: Sequence[Entry]) -> list[str] | None:
+    """The names of black and of white, or None if the list is not of two classes."""
+    classes = [entry for entry in entries if entry.name != IGNORED_NAME]
+    by_level = {entry.value: entry.name for entry in classes}
+    by_level |= {entry.color[0]: entry.name for entry in classes if entry.color in ((0, 0, 0), (255, 255, 255))}
+    if 0 in by_level and 255 in by_level:
+        return [by_level[0], by_level[255]]
+    names = [entry.name for entry in sorted(classes, key=lambda entry: entry.value or 0)] or [BACKGROUND, FOREGROUND]
+    if len(names) == 1 and not is_background(names[0]):
+        return [BACKGROUND, *names]
+    return names if len(names) == 2 else None
+
+
+def name_listed(entries: Sequence[Entry], values: Sequence[int], ignored: set[int]) -> Naming:
+    by_color = {pack(entry.color): entry.name for entry in entries if entry.color}
+    by_grey = {value & 255: name for value, name in by_color.items() if len(set(unpack(value))) == 1}
+    if any(entry.value is not None for entry in entries):
+        by_value = {entry.value: entry.name for entry in entries if entry.value is not None and entry.value >= 0}
+    elif by_color:
+        are_greys = len(values) > 1 and set(values) <= by_grey.keys()
+        by_value = by_grey if are_greys else dict(enumerate(entry.name for entry in entries))
+    else:
+        names = [entry.name for entry in entries if entry.name != IGNORED_NAME]  # labelme numbers that one -1
+        candidates = ([value for value in values if value not in left_out] for left_out in ((), (IGNORE,), ignored))
+        fitting = (own for own in candidates if len(own) == len(names) and is_ladder(own))
+        by_value = dict(zip(next(fitting, range(len(names))), names, strict=True))
+    if not (values and values[-1] >= COLOR):
+        return by_value
+    return by_color | (by_value if values[0] < COLOR or not by_color else {})
+
+
+def is_ladder(values: Sequence[int]) -> bool:
+    """Consecutive or far apart, and so one for each name of a list. 0, 1, 7 is rather 0 and 1 with a slip."""
+    steps = _steps(values)
+    return bool(steps) and (max(steps) == 1 or min(steps) > WIDE_STEP)
+
+
+def is_evenly_spread(values: Sequence[int]) -> bool:
+    """Such as 0, 85, 170, or 0, 127, 255: classes spread out so that they can be seen."""
+    steps = _steps(values)
+    return bool(steps) and min(steps) > 1 and max(steps) - min(steps) <= (min(steps) > WIDE_STEP)
+
+
+def _steps(values: Sequence[int]) -> list[int]:
+    return [later - earlier for earlier, later in pairwise(values)] if values and values[-1] < COLOR else []
+
+
+def has_only_names(entries: Sequence[Entry]) -> bool:
+    return bool(entries) and all(entry.value is None and not entry.color for entry in entries)
+
+
+def ignored_values(config: DataConfig) -> set[int]:
+    return {raw_value(item) for item in config.ignore or () if not isinstance(item, str)}
+
+
+def raw_value(item: int | Sequence[int]) -> int:
+    return item if isinstance(item, int) else pack(item)
+
+
+def keys_for(naming: Naming, entries: Sequence[Entry], config: DataConfig) -> Keys:
+    """The keys that state a naming. The classes come in the list's order."""
+    position = {entry.name: at for at, entry in reversed(list(enumerate(entries)))}
+    classes = {value: name for value, name in naming.items() if name != IGNORED_NAME}
+    values = sorted(
+        classes, key=lambda value: position.get(classes[value], -1 if value in (0, COLOR) else len(entries))
+    )
+    keys: Keys = {"classes": [classes[value] for value in values], "values": list(map(_as_typed, values))}
+    if ignored := [value for value in naming if value not in classes and value not in ignored_values(config)]:
+        keys["ignore"] = [*(config.ignore or ()), *map(_as_typed, ignored)]
+    return keys
+
+
+def _as_typed(value: int) -> int | list[int]:
+    return list(unpack(value)) if value >= COLOR else value

@@ -1,0 +1,156 @@
+"""The tables that clean masks allow. One is taken, and several are a question."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from segkit.config import DataConfig
+from segkit.data.custom.class_list import Entry
+from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.values.census import Census
+from segkit.data.custom.values.evidence import marks_unlabelled, two_encodings
+from segkit.data.custom.values.naming import (
+    Naming,
+    has_only_names,
+    ignored_values,
+    is_evenly_spread,
+    name_listed,
+    name_pair,
+    name_unlisted,
+)
+from segkit.errors import some
+from segkit.labels import COLOR, IGNORE, show_value
+from segkit.masks import UNLABELLED
+
+
+class Tables(NamedTuple):
+    options: dict[str, Naming]
+    """By description, the likeliest first."""
+    question: str = ""
+    """Empty if there is no doubt."""
+
+
+def possible_tables(census: Census, entries: Sequence[Entry], config: DataConfig) -> Tables:
+    as_they_are = _for_one_encoding(census, entries, config)
+    groups = two_encodings(census)
+    if not groups or set(groups[1]) <= ignored_values(config):
+        return as_they_are
+    numbers, others = groups
+    stated = {} if has_only_names(entries) else name_listed(entries, census.values, set())
+    if {*numbers, *others} <= stated.keys():
+        return as_they_are
+
+    # The group that the list explains, or else the numbers, gives the names.
+    kept, renamed = (others, numbers) if set(others) <= stated.keys() else (numbers, others)
+    by_area = [
+        sorted(group, key=lambda value: -census.usage[value].pixels / census.usage[value].files)
+        for group in (renamed, kept)
+    ]
+    options = {}
+    for order in ((renamed, kept), by_area):
+        targets = dict(zip(*order, strict=False))
+        if {0, COLOR} <= census.usage.keys():
+            targets |= {COLOR: 0} if kept is numbers else {0: COLOR}
+        naming = next(iter(_for_one_encoding(census.merged(targets), entries, config).options.values()))
+        same = ", ".join(f"{show_value(own)} is {show_value(target)}" for own, target in sorted(targets.items()))
+        merges = {own: naming[target] for own, target in targets.items() if target in naming}
+        options[f"Both groups show the same classes: {same}."] = naming | merges
+    options |= {f"The values mean different things. {text}".strip(): own for text, own in as_they_are.options.items()}
+    first, second = (_describe_group(census, group) for group in groups)
+    return Tables(options, f"The masks are of two kinds, which never share a file: {first}, and {second}.")
+
+
+def _describe_group(census: Census, values: list[int]) -> str:
+    files = [
+        sample.mask for (sample, _), own in zip(census.masks, census.values_by_file, strict=True) if own & set(values)
+    ]
+    return f"{some(list(map(show_value, values)), 4)} in {len(files):,} masks, such as {files[0]}"
+
+
+def _for_one_encoding(census: Census, entries: Sequence[Entry], config: DataConfig) -> Tables:
+    values, ignored = census.values, ignored_values(config)
+    is_layer = census.encoding == "layer"
+    if not entries:
+        return with_top_value(census, name_unlisted(values, is_layer), config)
+
+    has_one_name = len(entries) == 1 and has_only_names(entries) and len(values) == 2 and values[0] in (0, COLOR)
+    if (values == [0, 255] and 255 not in ignored) or has_one_name:
+        if names := name_pair(entries):
+            return with_background_checked(census, dict(zip(values, names, strict=True)), entries)
+        options = {"The masks show one kind of thing, and the list is not theirs.": name_unlisted(values)}
+        options["White marks what is unlabelled."] = name_listed(entries, values, ignored) | {255: IGNORED_NAME}
+        return Tables(options, f"The masks are black and white, but there are {len(entries)} classes.")
+
+    if census.colors and not any(entry.color for entry in entries):
+        return _colors_without_names(census, entries)
+    naming = name_listed(entries, values, ignored)
+    if is_layer:
+        naming = {value: name for value, name in naming.items() if value >= COLOR}
+        naming[0] = next(filter(is_background, naming.values()), BACKGROUND)
+    tables = with_top_value(census, naming, config, entries)
+    return tables if tables.question else with_background_checked(census, *tables.options.values(), entries)
+
+
+def _colors_without_names(census: Census, entries: Sequence[Entry]) -> Tables:
+    values, names = census.values, [entry.name for entry in entries]
+    if len(values) == 2 and values[0] in (0, COLOR) and (pair := name_pair(entries)):
+        return with_background_checked(census, dict(zip(values, pair, strict=True)), entries)
+    options = {"Each colour is a class, named by its colour.": name_unlisted(values, census.encoding == "layer")}
+    question = (
+        f"{census.holders(values[-1])[0].mask} holds the {show_value(values[-1])}, but the class list gives no colours. "
+        f"To keep the names {some(names, 3)}, write its lines as name,r,g,b."
+    )
+    return Tables(options, question)
+
+
+def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: Sequence[Entry] = ()) -> Tables:
+    """255, or 65535, often means unlabelled. It is also the white in which a class is drawn."""
+    top = UNLABELLED if UNLABELLED in census.usage else IGNORE
+    others = [value for value in census.values if value != top]
+    is_settled = config.ignore == () or top in ignored_values(config) or bool(entries and top in naming)
+    if top not in census.usage:
+        return Tables({"": naming | ({top: IGNORED_NAME} if entries and not is_settled else {})})
+    if is_settled or (not entries and (len(others) < 2 or census.values[-1] != top or is_evenly_spread(census.values))):
+        return Tables({"": naming})
+
+    if entries:
+        unused = [name for value, name in naming.items() if value not in census.usage and name != IGNORED_NAME]
+        is_last_name = len(unused) == 1 and unused[0] == entries[-1].name and len(others) < len(naming)
+        as_class = {value: name for value, name in naming.items() if not (is_last_name and name == unused[0])}
+        as_class[top] = unused[0] if is_last_name else f"class {top}"
+        as_ignored = naming | {top: IGNORED_NAME}
+        # Beside a list that names all else, it is doubted only if it dwarfs the classes.
+        is_doubted = is_last_name or census.share(top) > 10 * census.share(*others[1:])
+    else:
+        as_class, as_ignored = naming, name_unlisted(others) | {top: IGNORED_NAME}
+        is_numbering = others[-1] < 32 or any(value + 1 in census.usage for value in others)
+        if not is_numbering and config.ignore:
+            return Tables({"": as_class})
+        is_doubted = not is_numbering or len(others) < 3 or census.share(top) > census.share(*others[1:])
+    is_mostly_top = census.share(top) > 0.5 and not entries
+    if not is_doubted or (others[-1:] < [32] and not is_mostly_top and marks_unlabelled(census, top)):
+        return Tables({"": as_ignored})
+
+    options = {f"{top} is a class.": as_class, f"{top} marks what is unlabelled.": as_ignored}
+    if len(others) == 2 and others[0] == 0 and others[1] in as_ignored:
+        options[f"{top} and {others[1]} are one class."] = as_ignored | {top: as_ignored[others[1]]}
+    question = (
+        f"The masks hold the values {some(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) could be "
+        f"a class or mean unlabelled; see {census.holders(top)[0].mask}."
+    )
+    return Tables(options, question)
+
+
+def with_background_checked(census: Census, naming: Naming, entries: Sequence[Entry]) -> Tables:
+    """A list of bare names may be in another order than the values, as when it is sorted by the alphabet."""
+    classes = {value: name for value, name in sorted(naming.items()) if name != IGNORED_NAME}
+    background = next((value for value, name in classes.items() if is_background(name)), None)
+    lowest = min(classes, default=0)
+    if not has_only_names(entries) or background in (None, lowest) or census.share(lowest) <= 0.5:
+        return Tables({"": naming})
+    reordered = dict(zip(classes, sorted(classes.values(), key=lambda name: not is_background(name)), strict=True))
+    options = {f"{lowest} is the background.": naming | reordered, "The list is in the order of the values.": naming}
+    question = (
+        f"By its place in the class list, '{classes[lowest]}' would be the {show_value(lowest)}, which fills "
+        f"{census.share(lowest):.0%} of the masks, and the background would be a smaller class."
+    )
+    return Tables(options, question)

@@ -1,0 +1,142 @@
+"""Reading each file of a dataset once: on threads, shared among the processes, and cached until the file changes."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from segkit import distributed
+from segkit.console import progress
+from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts, MaskFacts, inspect_image, inspect_mask
+from segkit.data.sample import Sample
+from segkit.errors import InputError
+from segkit.files import cache_folder, digest, stamp, write_atomically
+from segkit.labels import LabelSpace
+from segkit.masks import MaskFile
+from segkit.threads import map_ahead
+
+VERSION = 3
+FILES_A_TASK = 16
+
+
+class _Job(NamedTuple):
+    key: str
+    version: str
+    inspect: Callable[[], Any]
+
+
+class Inspector:
+    """Each method gives, for each sample, its facts or the error that reading it raised."""
+
+    def __init__(self, cache_file: Path) -> None:
+        self.cache_file = cache_file
+        self.known: dict[str, tuple[str, ImageFacts | MaskFacts]] = {}
+        with suppress(OSError, ValueError, TypeError), cache_file.open() as lines:
+            self.known = {key: (version, _from_json(*facts)) for key, version, *facts in map(json.loads, lines)}
+
+    def images(self, samples: Sequence[Sample]) -> list[ImageFacts | InputError]:
+        def job(sample: Sample) -> _Job:
+            return _Job(f"image {sample.image}", _stamp(sample.image), lambda: inspect_image(sample.image))
+
+        return self._run(samples, job, "Reading images")
+
+    def masks(self, samples: Sequence[Sample]) -> list[MaskFacts | InputError]:
+        """Of the values as they are stored."""
+
+        def job(sample: Sample) -> _Job:
+            return _Job(_key("mask", sample), _mask_version(sample), lambda: inspect_mask(sample.read_mask_file()))
+
+        return self._run(samples, job, "Reading masks")
+
+    def classes(self, samples: Sequence[Sample], labels: LabelSpace) -> list[MaskFacts | InputError]:
+        """Of the classes. This is for the masks whose classes cannot be counted from their stored values."""
+        table = str(labels)
+
+        def job(sample: Sample) -> _Job:
+            version = digest([_mask_version(sample), str(sample.decoding), table])
+            return _Job(_key("classes", sample), version, lambda: inspect_mask(MaskFile(sample.read_classes(labels))))
+
+        return self._run(samples, job, "Settling stray values")
+
+    def _run(self, samples: Sequence[Sample], job_for: Callable[[Sample], _Job], title: str) -> list[Any]:
+        shares = distributed.on_each(lambda: self._work(list(map(job_for, distributed.shard(samples))), title))
+        results: list[Any] = [None] * len(samples)
+        for rank, share in enumerate(shares):
+            results[rank :: len(shares)] = share
+        return results
+
+    def _work(self, jobs: list[_Job], title: str) -> list[Any]:
+        todo = [job for job in jobs if self.known.get(job.key, [None])[0] != job.version]
+        tasks = [todo[start : start + FILES_A_TASK] for start in range(0, len(todo), FILES_A_TASK)]
+        # Errors are not kept: one can go away with no change to the file, as a missing permission does.
+        errors = {}
+        with progress(title, len(todo)) as advance:
+            for task, results in zip(tasks, map_ahead(_attempt, tasks), strict=True):
+                for job, result in zip(task, results, strict=True):
+                    if isinstance(result, InputError):
+                        errors[job.key] = result
+                    else:
+                        self.known[job.key] = job.version, result
+                    advance()
+        if len(todo) > len(errors):
+            self._save()
+        return [errors.get(job.key) or self.known[job.key][1] for job in jobs]
+
+    def _save(self) -> None:
+        lines = (json.dumps([key, version, *_as_json(facts)]) for key, (version, facts) in self.known.items())
+        with suppress(OSError):
+            write_atomically(self.cache_file, "\n".join(lines).encode(), sync=False)
+
+
+def inspector_for(root: Path) -> Inspector:
+    name = digest([str(VERSION), str(root), str(distributed.rank())])
+    return _inspector(cache_folder() / "surveys" / f"{name}.jsonl")
+
+
+_inspector = lru_cache(1)(Inspector)  # trying several readings of a folder reads its files once
+
+
+def _attempt(jobs: list[_Job]) -> list[Any]:
+    results = []
+    for job in jobs:
+        try:
+            results.append(job.inspect())
+        except InputError as error:
+            results.append(InputError(str(error)))  # without the traceback, which would keep the pixels alive
+    return results
+
+
+def _key(kind: str, sample: Sample) -> str:
+    return f"{kind} {sample.mask} {sample.image}"
+
+
+def _stamp(path: Path | None) -> str:
+    with suppress(OSError):
+        return stamp(path) if path else ""
+    return ""
+
+
+def _mask_version(sample: Sample) -> str:
+    frame, drawing = sample.decoding.mask_frame, sample.drawing
+    if frame == "upright" and not drawing:
+        return _stamp(sample.mask)
+    return digest([_stamp(sample.mask), _stamp(sample.image), frame, drawing.version() if drawing else ""])
+
+
+def _as_json(facts: ImageFacts | MaskFacts) -> list[Any]:
+    """Both kinds end in an array."""
+    *plain, array = facts
+    return [isinstance(facts, MaskFacts), *plain, base64.b64encode(array.tobytes()).decode()]
+
+
+def _from_json(is_mask: bool, size: list[int], *fields: Any) -> ImageFacts | MaskFacts:
+    height, width = size
+    content = base64.b64decode(fields[-1])
+    if is_mask:
+        return MaskFacts((height, width), fields[0], fields[1], np.frombuffer(content, np.int64).reshape(-1, 5))
+    return ImageFacts((height, width), fields[0], np.frombuffer(content, np.uint8).reshape(THUMBNAIL_SIDE, -1))

@@ -1,0 +1,55 @@
+"""Classes that a flip would destroy, such as a left and a right lung. They are told by where they lie, not by name."""
+
+from collections.abc import Iterable
+from itertools import combinations
+
+import numpy as np
+
+from segkit.config import Config, override
+from segkit.console import say
+from segkit.data.check import Findings
+from segkit.labels import IGNORE, LabelSpace
+
+MARGIN = 0.03
+"""A difference in x, as a share of the width, that counts as being to one side."""
+CONSISTENT = 0.9
+FEWEST_IMAGES = 8
+"""By chance, a class keeps to one side in this many images less than once in a hundred times."""
+
+
+def with_sides_checked(config: Config, findings: Findings) -> Config:
+    """With `augment.sided` set, if a user's masks show it. The public datasets' recipes are as they were published."""
+    if config.data.format != "custom" or config.augment.sided is not None:
+        return config
+    centres = [own for found in findings.surveys.values() for own in found.centres.values()]
+    if not (evidence := describe_sided_classes(centres, findings.labels)):
+        return config
+    say(f"Images are not flipped, because {evidence} in nearly all of them. augment.sided=false flips them anyway.")
+    return override(config, {"augment.sided": True})
+
+
+def describe_sided_classes(centres: Iterable[dict[int, float]], labels: LabelSpace) -> str | None:
+    """What shows that the side is part of a label, or None. `centres` has each image's mean x of its classes."""
+    images = list(centres)
+    x = np.full((IGNORE + 1, len(images)), np.nan, np.float32)
+    for column, own in enumerate(images):
+        x[list(own), column] = list(own.values())
+    fewest = max(min(FEWEST_IMAGES, len(images)), 3)
+    present = [index for index in range(len(labels)) if np.isfinite(x[index]).sum() >= fewest]
+    names = labels.names
+    for one, other in combinations(present, 2):
+        if side := _usual_side(x[one] - x[other], fewest, 2 * MARGIN):
+            return f"'{names[one]}' lies to the {side} of '{names[other]}'"
+    for index in present:
+        if side := _usual_side(x[index] - 0.5, fewest, MARGIN):
+            return f"'{names[index]}' lies on the {side}"
+    return None
+
+
+def _usual_side(offsets: np.ndarray, fewest: int, margin: float) -> str | None:
+    offsets = offsets[np.isfinite(offsets)]
+    if len(offsets) < fewest:
+        return None
+    if np.mean(offsets < -margin) >= CONSISTENT:
+        return "left"
+    return "right" if np.mean(offsets > margin) >= CONSISTENT else None

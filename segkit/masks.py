@@ -1,0 +1,200 @@
+"""Mask files, from what they store to raw values.
+
+A stored value keeps all that a file says about a pixel, in one integer: a level, or a colour with its transparency and
+its place in the palette. Which part is the label can be told only from a whole dataset. That is its *encoding*.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from segkit.errors import InputError
+from segkit.images import MAX_PIXELS, open_image
+from segkit.labels import COLOR
+
+# The fields of a stored value, above the 25 bits of a raw one.
+RAW_BITS = 2 * COLOR - 1
+TRANSPARENCY_SHIFT = 25  # 255 minus alpha, so that an opaque colour is its own raw value
+IN_PALETTE = 1 << 33
+INDEX_SHIFT = 34
+FRACTION = 1 << 42  # a float between 0 and 1, in 255ths
+
+UNLABELLED = 65535
+"""The raw value of negative numbers and NaN."""
+
+_LOSSY_FORMATS = ("JPEG", "MPO", "AVIF")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    pixels: np.ndarray
+    """[H,W]: stored values, or indices into `palette`."""
+    palette: np.ndarray | None = None
+    """The stored value of each index."""
+    is_lossy: bool = False
+    comment: str = ""
+
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        """The stored values that these values of `pixels` stand for."""
+        return values.astype(np.int64) if self.palette is None else self.palette[values]
+
+    def raw(self, encoding: str = "indices") -> np.ndarray:
+        if encoding == "indices" and self.pixels.dtype != np.int64:
+            return self.pixels
+        return decode(self.stored(self.pixels), encoding)
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """A mask's raw values, [H,W]: grey levels, palette indices or packed colours."""
+    return read_mask_file(path).raw()
+
+
+def decode(stored: np.ndarray, encoding: str) -> np.ndarray:
+    """The stored values of one file as raw values."""
+    raw = stored & RAW_BITS
+    if encoding == "indices":
+        return np.where(stored & IN_PALETTE, stored >> INDEX_SHIFT, raw)
+    if encoding == "fractions":
+        return np.where(stored == 1, 255, raw)
+    alpha = alpha_of(stored)
+    if encoding == "alpha":
+        return np.where(raw >= COLOR, alpha, raw)
+    colors = np.where(raw <= 255, COLOR | raw * 0x010101, raw)
+    if encoding == "colors":
+        return colors
+    is_painted = alpha > alpha.max() // 2  # a brush's soft edge counts up to half its opacity
+    return np.where(is_painted, colors, 0)
+
+
+def alpha_of(stored: np.ndarray) -> np.ndarray:
+    return 255 - (stored >> TRANSPARENCY_SHIFT & 255)
+
+
+def channels_of(raw: np.ndarray) -> np.ndarray:
+    """[...,3]: red, green and blue, or three times the level."""
+    raw = raw.astype(np.int64)[..., None]
+    return np.where(raw >= COLOR, raw >> np.array([16, 8, 0]) & 255, raw)
+
+
+def brightness_of(raw: np.ndarray) -> np.ndarray:
+    """A level itself, and of a colour its brightest channel."""
+    if raw.dtype.itemsize <= 2:
+        return raw
+    brightest = np.maximum(np.maximum(raw >> 16 & 255, raw >> 8 & 255), raw & 255)
+    return np.where(raw >= COLOR, brightest, raw)
+
+
+def read_mask_file(path: Path) -> MaskFile:
+    numbers = _read_numpy(path) if path.suffix.lower() == ".npy" else _read_wide_tiff(path)
+    if numbers is not None:
+        return MaskFile(_from_numbers(numbers, path))
+    with open_image(path) as image:
+        if image.format == "PNG" and str(image.tile[0][3]).startswith(("RGB;16", "RGBA;16")):
+            return MaskFile(_from_numbers(_read_wide_png(path), path))
+        is_lossy = image.format in _LOSSY_FORMATS
+        comment = image.info.get("comment", "")
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels, palette = _from_picture(image, path)
+    return MaskFile(pixels, palette, is_lossy, comment if isinstance(comment, str) else "")
+
+
+def _from_picture(image: Image.Image, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    if image.mode == "P":
+        indices = np.arange(256)
+        swatches = image.crop((0, 0, 256, 1))  # a crop keeps the palette and its transparency
+        swatches.frombytes(bytes(range(256)))
+        colors = _packed(swatches.convert("RGBA"))[0].astype(np.int64)
+        return np.asarray(image), colors | IN_PALETTE | indices << INDEX_SHIFT
+    if image.mode in ("1", "L") or (image.mode == "LA" and np.asarray(image)[..., 1].min() == 255):
+        return np.asarray(image if image.mode == "L" else image.convert("L")), None
+    if image.mode.startswith(("I", "F")):
+        return _from_numbers(np.asarray(image), path), None
+    return _packed(image if image.mode == "RGB" else image.convert("RGBA")), None
+
+
+def _packed(image: Image.Image) -> np.ndarray:
+    """An RGB or RGBA picture as stored values."""
+    order = "BGRX" if image.mode == "RGB" else "BGRA"
+    words = np.frombuffer(image.tobytes("raw", order), "<u4").reshape(image.height, image.width)
+    colors = words & 0xFFFFFF | COLOR
+    if image.mode == "RGB" or words.min() >> 24 == 255:
+        return colors
+    transparency = 255 - (words >> 24).astype(np.int64)
+    return colors | transparency << TRANSPARENCY_SHIFT
+
+
+def _from_numbers(numbers: np.ndarray, path: Path) -> np.ndarray:
+    if numbers.ndim == 3 and numbers.shape[0] == 1:
+        numbers = numbers[0]
+    if numbers.ndim == 3 and numbers.shape[2] in (1, 3, 4):
+        if (numbers[..., :3] != numbers[..., :1]).any():
+            return _from_wide_colors(numbers[..., :3], path)
+        numbers = numbers[..., 0]
+    if numbers.ndim != 2 or not numbers.size or numbers.dtype.kind not in "buif":
+        raise InputError(f"{path} holds {numbers.dtype} of shape {numbers.shape}. Save one number for each pixel.")
+    if numbers.dtype.kind in "bu" and numbers.itemsize <= 2:
+        return numbers.astype(np.uint8 if numbers.itemsize == 1 else np.uint16)
+    numbers = np.where(numbers >= 0, numbers.astype(np.float64), UNLABELLED)
+    is_whole = numbers == np.floor(numbers)
+    if numbers.max() >= COLOR or (numbers[~is_whole] > 1).any():
+        raise InputError(f"{path} holds values that are neither whole numbers nor shares of 1. Save class numbers.")
+    if is_whole.all() and numbers.max() <= 65535:
+        return numbers.astype(np.uint16)
+    return np.where(is_whole, numbers, FRACTION + np.rint(255 * numbers)).astype(np.int64)
+
+
+def _from_wide_colors(channels: np.ndarray, path: Path) -> np.ndarray:
+    if channels.dtype == np.uint16 and channels.max() > 255:
+        high, low = np.divmod(channels, 256)
+        if ((low == high) | (low == 0) | (low == 255)).all():  # 8-bit colours that were scaled up
+            channels = high
+    if not np.array_equal(channels, channels.astype(np.uint8)):
+        raise InputError(f"{path} holds colours of more than 8 bits. Save it with 8-bit colours, or class numbers.")
+    return _packed(Image.fromarray(channels.astype(np.uint8)))
+
+
+def _read_wide_png(path: Path) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour, in which small class numbers are all 0."""
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("its pixels are damaged")
+    return pixels[..., 2::-1]
+
+
+def _read_wide_tiff(path: Path) -> np.ndarray | None:
+    """The numbers of a TIFF that Pillow would refuse or cut to 8 bits, and None for any other file."""
+    if path.suffix.lower() not in (".tif", ".tiff", ""):
+        return None
+    import tifffile
+
+    try:
+        with path.open("rb") as file:
+            if file.read(4) not in _TIFF_SIGNATURES:
+                return None
+        with tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            pages = sum(other.shape == page.shape for other in tiff.pages)
+            if pages > 1:
+                raise InputError(f"{path} is a stack of {pages} pages. Save each page, and its image's, as a file.")
+            if page.imagelength * page.imagewidth > MAX_PIXELS:
+                return None  # `open_image` refuses it
+            is_narrow = page.bitspersample <= (32 if page.samplesperpixel == 1 else 8)
+            if is_narrow and page.dtype not in (np.int8, np.float16):
+                return None
+            numbers = page.asarray()
+            return np.moveaxis(numbers, 0, -1) if page.axes == "SYX" else numbers
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, LookupError, ImportError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Save it again as a PNG, or as a plain TIFF.") from None
+
+
+def _read_numpy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Save one array of numbers with `numpy.save`.") from None
