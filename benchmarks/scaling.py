@@ -20,21 +20,38 @@ def show(what: str, cost: Cost) -> None:
 
 
 def write_pairs(root: Path, count: int, size: tuple[int, int], classes: int = 11) -> Path:
-    """Noisy JPEGs, and masks of patches. Beyond the first 50 they are links, which cost the same to read."""
+    """Noisy JPEGs, and masks of patches. No two are alike, so the search for near copies has its full work."""
     rng = np.random.default_rng(count)
     for folder in ("images", "masks"):
         (root / folder).mkdir(parents=True)
     (root / "classes.txt").write_text("\n".join(f"c{index}" for index in range(classes)))
+    noise = rng.integers(0, 40, (*size, 3), np.uint8)
     for index in range(count):
-        image, mask = root / f"images/{index}.jpg", root / f"masks/{index}.png"
-        if index < 50:
-            patches = np.array(Image.fromarray(rng.integers(0, classes, (18, 24), np.uint8)).resize(size[::-1], 0))
-            noise = rng.integers(0, 40, (*size, 3), np.uint8)
-            Image.fromarray(patches).save(mask)
-            Image.fromarray(rng.integers(0, 200, (classes, 3), np.uint8)[patches] + noise).save(image, quality=92)
-        else:
-            image.hardlink_to(image.with_stem(str(index % 50)))
-            mask.hardlink_to(mask.with_stem(str(index % 50)))
+        patches = np.array(Image.fromarray(rng.integers(0, classes, (18, 24), np.uint8)).resize(size[::-1], 0))
+        Image.fromarray(patches).save(root / f"masks/{index}.png")
+        photo = rng.integers(0, 200, (classes, 3), np.uint8).take(patches, axis=0) + noise
+        Image.fromarray(photo).save(root / f"images/{index}.jpg", quality=92)
+    return root
+
+
+def write_coco(root: Path, count: int, side: int = 1024, objects: int = 40) -> Path:
+    """Smooth JPEGs, each with one large polygon and many small ones, as on a facade."""
+    rng, annotations = np.random.default_rng(0), []
+    (root / "images").mkdir(parents=True)
+    for index in range(count):
+        photo = Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).resize((side, side), Image.BICUBIC)
+        photo.save(root / f"images/{index}.jpg", quality=90)
+        for number in range(objects):
+            angles = np.sort(rng.uniform(0, 2 * np.pi, 12))
+            radius = side * (rng.uniform(0.02, 0.06) if number else 0.45)
+            outline = rng.uniform(radius, side - radius, 2) + radius * np.stack([np.cos(angles), np.sin(angles)], 1)
+            category = 2 + number % 3 if number else 1
+            annotations.append({"image_id": index, "category_id": category, "segmentation": [outline.ravel().tolist()]})
+    images = [{"id": index, "file_name": f"{index}.jpg", "height": side, "width": side} for index in range(count)]
+    categories = [{"id": id, "name": name} for id, name in enumerate(("wall", "window", "door", "sign"), 1)]
+    (root / "objects.json").write_text(
+        json.dumps({"images": images, "annotations": annotations, "categories": categories})
+    )
     return root
 
 
@@ -59,6 +76,8 @@ def check(scratch: Path) -> None:
     for count in (2_000, 20_000):
         data = write_pairs(scratch / f"{count}", count, (360, 480))
         show(f"check, {count:,} pairs of 480x360", run_segkit("check", "custom", "--data", data))
+    data = write_coco(scratch / "coco", 598)
+    show("check, 598 images of 1024x1024 with 40 polygons each", run_segkit("check", "custom", "--data", data))
 
 
 def trained(scratch: Path, classes: int, *keys: str) -> Path:

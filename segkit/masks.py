@@ -4,12 +4,14 @@ A stored value keeps all that a file says about a pixel, in one integer: a level
 its place in the palette. Which part is the label can be told only from a whole dataset. That is its *encoding*.
 """
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngImageFile
 
 from segkit.errors import InputError
 from segkit.images import MAX_PIXELS, open_image
@@ -25,6 +27,7 @@ FRACTION = 1 << 42  # a float between 0 and 1, in 255ths
 UNLABELLED = 65535
 """The raw value of negative numbers and NaN."""
 
+ARRAY_SUFFIXES = (".npy", ".mat")
 _LOSSY_FORMATS = ("JPEG", "MPO", "AVIF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -89,11 +92,11 @@ def brightness_of(raw: np.ndarray) -> np.ndarray:
 
 
 def read_mask_file(path: Path) -> MaskFile:
-    numbers = _read_numpy(path) if path.suffix.lower() == ".npy" else _read_wide_tiff(path)
+    numbers = _read_array(path) if path.suffix.lower() in ARRAY_SUFFIXES else _read_wide_tiff(path)
     if numbers is not None:
         return MaskFile(_from_numbers(numbers, path))
     with open_image(path) as image:
-        if image.format == "PNG" and str(image.tile[0][3]).startswith(("RGB;16", "RGBA;16")):
+        if isinstance(image, PngImageFile) and str(image.tile[0][3]).startswith(("RGB;16", "RGBA;16")):
             return MaskFile(_from_numbers(_read_wide_png(path), path))
         is_lossy = image.format in _LOSSY_FORMATS
         comment = image.info.get("comment", "")
@@ -193,8 +196,25 @@ def _read_wide_tiff(path: Path) -> np.ndarray | None:
         raise InputError(f"{path} cannot be read ({error}). Save it again as a PNG, or as a plain TIFF.") from None
 
 
-def _read_numpy(path: Path) -> np.ndarray:
+def _read_array(path: Path) -> np.ndarray:
     try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Save one array of numbers with `numpy.save`.") from None
+        return _read_matlab(path) if path.suffix.lower() == ".mat" else np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError, TypeError, NotImplementedError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as a mask ({error}). Save it as a PNG of class numbers.") from None
+
+
+def _read_matlab(path: Path) -> np.ndarray:
+    """Its one matrix, which may be a field of a structure. Berkeley's files also have one of boundaries."""
+    from scipy.io import loadmat, matlab
+
+    try:
+        variables = loadmat(path, simplify_cells=True)
+    except matlab.MatReadError as error:
+        raise ValueError(error) from None
+    for fields in [value for value in variables.values() if isinstance(value, dict)]:
+        variables |= fields
+    variables.pop("Boundaries", None)
+    matrices = [value for value in variables.values() if isinstance(value, np.ndarray) and value.ndim == 2]
+    if len(matrices) != 1:
+        raise ValueError(f"it holds {len(matrices)} matrices, and not one")
+    return matrices[0]

@@ -20,7 +20,7 @@ def choose(choice: Choice, arguments: Namespace) -> list[str]:
         raise choice
     offers = try_readings(choice, choice.config, choice.trained)
     if as_json := getattr(arguments, "json", False):
-        report = choice.report or refusal_as_json(choice.question)
+        report = choice.report or refusal_as_json(str(choice))
         print(json.dumps(report | {"readings": [offer.as_json() for offer in offers]}))
     listed = "\n\n".join(f"[{number}] {offer.as_text()}" for number, offer in enumerate(offers, 1))
     if as_json or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from segkit.console import format_table
-from segkit.data.choice import Choice
 from segkit.data.custom.splits.groups import roboflow_original
 from segkit.data.dataset import Dataset
 from segkit.data.survey import Problem, Survey
@@ -41,8 +40,7 @@ class Findings:
             return
         message = f"The data cannot be used as it is.\n{describe(errors)}"
         for kind in dict.fromkeys(problem.kind for problem in errors):
-            if readings := self.dataset.remedies(kind):
-                choice = Choice(message, readings).about(self.dataset.config, self.dataset.trained)
+            if choice := self.dataset.choice_for(kind, message):
                 choice.report = self.as_json()
                 raise choice
         raise InputError(message)
@@ -126,5 +124,7 @@ def _leaks(surveys: dict[str, Survey]) -> Iterator[Problem]:
     for split, found in others:
         for path, content in found.contents.items():
             if twin := by_content.get(content) or by_original.get(roboflow_original(path) or ""):
-                message = f"{path} ({split}) is a copy of {twin} ({first}), which flatters the score. Move them into one split."
+                message = (
+                    f"{path} ({split}) is a copy of {twin} ({first}), which flatters the score. Keep them together."
+                )
                 yield Problem(kind="image in two splits", file=path, message=message, stops_training=False)

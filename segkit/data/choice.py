@@ -33,7 +33,9 @@ class Choice(InputError):
 
     def __init__(self, question: str, readings: Sequence[Reading]) -> None:
         super().__init__(question, readings)
-        self.question, self.readings = question, list(readings)
+        self.question = question
+        keys = [reading.keys for reading in readings]
+        self.readings = [reading for at, reading in enumerate(readings) if reading.keys not in keys[:at]]
         # What it takes to try the readings. `open_dataset` and the check fill these in.
         self.config: DataConfig | None = None
         self.trained: Trained | None = None

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from segkit.config import DataConfig
-from segkit.data.choice import Choice, Reading
+from segkit.data.choice import Choice
 from segkit.data.custom.names import split_name
 from segkit.data.custom.reading import read_folder
 from segkit.data.custom.values.table import naming_of, table_of, with_ignored
@@ -37,9 +37,8 @@ class Dataset:
     passed_over: list[str] = field(default_factory=list)
     """Sentences about the files that are not used."""
     held_out: tuple[str, ...] = ()
-    remedies: Callable[[str], list[Reading]] = field(default=lambda kind: [])
-    """The readings that get past a kind of problem."""
-    trained: Trained | None = None
+    choice_for: Callable[[str, str], Choice | None] = field(default=lambda kind, message: None)
+    """For a kind of problem and its message, the readings that get past it."""
 
 
 def data_root(config: DataConfig) -> Path:
@@ -92,6 +91,10 @@ def _open_custom(config: DataConfig, root: Path, trained: Trained | None) -> Dat
             raise InputError(f"{root} has no '{split}' split. {suggest(split, folder.splits)}")
         return folder.splits[name]
 
+    def choice_for(kind: str, message: str) -> Choice | None:
+        readings = folder.remedies(kind)
+        return Choice(message, readings).about(config, trained) if readings else None
+
     first = [config.train_split, config.val_split]
     others = [name for name, own in folder.splits.items() if own[0].mask and name not in map(split_name, first)]
     return Dataset(
@@ -103,8 +106,7 @@ def _open_custom(config: DataConfig, root: Path, trained: Trained | None) -> Dat
         folder.notes,
         folder.passed_over,
         folder.held_out,
-        folder.remedies,
-        trained,
+        choice_for,
     )
 
 

@@ -1,6 +1,6 @@
 """One image with its mask, and how the pair is read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -102,7 +102,7 @@ class Sample:
             return orientation(image)
 
 
-def has_same_shape(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+def has_same_shape(one: Sequence[int], other: Sequence[int]) -> bool:
     """Whether one size is the other, scaled."""
     return abs(one[0] * other[1] / (one[1] * other[0]) - 1) < 0.02
 

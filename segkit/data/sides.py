@@ -37,7 +37,7 @@ def describe_sided_classes(centres: Iterable[dict[int, float]], labels: LabelSpa
     fewest = max(min(FEWEST_IMAGES, len(images)), 3)
     present = [index for index in range(len(labels)) if np.isfinite(x[index]).sum() >= fewest]
     names = labels.names
-    for one, other in combinations(present, 2):
+    for one, other in combinations(reversed(present), 2):  # the first class is mostly the background
         if side := _usual_side(x[one] - x[other], fewest, 2 * MARGIN):
             return f"'{names[one]}' lies to the {side} of '{names[other]}'"
     for index in present:

@@ -56,8 +56,8 @@ def _by_nearest_value(values: np.ndarray, which: np.ndarray, labels: LabelSpace)
         gap = gaps[index].astype(np.float32)[which]
         # Eroded, because a soft edge passes through other classes' values in thin lines.
         core = cv2.erode((gap <= RIPPLE).astype(np.uint8), np.ones((2, 2), np.uint8))
-        is_nearby = cv2.dilate(core, NEIGHBOURHOOD, iterations=2)
+        is_nearby = cv2.dilate(core, NEIGHBOURHOOD, iterations=2) > 0
         classes_nearby += is_nearby
-        wins = (gap < best) & (is_nearby > 0)
+        wins = (gap < best) & is_nearby
         local[wins], best[wins] = index, gap[wins]
     return np.where(classes_nearby > 1, local, nearest)

@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 # The data itself is compared by its fingerprint.
 MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
-MAY_CHANGE |= {"data.images", "data.masks"}
+MAY_CHANGE |= {"data.layout", "data.images", "data.masks"}
 _FOUND_AT_THE_START = (*(f"data.{key}" for key in (*FOLDER_KEYS, "ignore")), "augment.sided")
 
 

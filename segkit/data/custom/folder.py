@@ -12,10 +12,11 @@ from segkit.data.custom.names import SplitWords, plain, plain_words, says_image
 from segkit.errors import InputError, some
 from segkit.files import visible_files
 from segkit.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
+from segkit.masks import ARRAY_SUFFIXES
 from segkit.provenance import origin_of
 from segkit.runs import Run
 
-PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, ".npy"}
+PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, *ARRAY_SUFFIXES}
 _KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".txt", ".xml", ".csv"}
 _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
 _CLASS_LIST = re.compile(
@@ -27,11 +28,15 @@ class Folder:
     def __init__(self, root: Path, config: DataConfig) -> None:
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
-        self.root, self.splits = root, SplitWords(config)
+        self.root = root
         self.notes: list[str] = []
         start = len(os.path.join(root, ""))  # noqa: PTH118
         files = self._without_results([path.as_posix()[start:] for path in visible_files(root)])
         self.pictures = [file for file in files if self._is_picture(file)]
+        """Images and masks."""
+        self.photos = [file for file in self.pictures if not file.lower().endswith(ARRAY_SUFFIXES)]
+        """The pictures that can be images."""
+        self.splits = SplitWords(config, {name for folder in set(map(folder_of, files)) for name in folder.split("/")})
         pictures = set(self.pictures)
         self.class_lists = [
             file for file in files if file not in pictures and _CLASS_LIST.fullmatch(plain(name_of(file)))

@@ -65,7 +65,7 @@ def could_be_classes(names: Iterable[str]) -> bool:
     """`dent` and `stain` could. `patient01` and `patient02`, or `a` and `b`, could not."""
     names = set(names)
     stems = {" ".join(word for word in plain_words(name) if len(word) > 1 and word.isalpha()) for name in names}
-    return 1 < len(names) == len(stems - {""})
+    return 1 < len(names) == len(stems - {""}) and not any(re.search(r"\d{3}", name) for name in names)
 
 
 def split_name(name: str) -> str:
@@ -75,14 +75,21 @@ def split_name(name: str) -> str:
 class SplitWords:
     """The usual names of splits, and those that the config adds."""
 
-    def __init__(self, config: DataConfig) -> None:
+    def __init__(self, config: DataConfig, folder_names: Iterable[str]) -> None:
         own = sorted({plain(config.train_split), plain(config.val_split)} - _SPLITS.keys(), key=len, reverse=True)
         usual = "|".join(_SPLITS)
         self.regex = "|".join([*map(re.escape, own), usual, *_NNUNET_SPLITS])
         whole_names = [rf"^{re.escape(name)}$" for name in own]
         in_a_name = rf"(?<![a-z])(?:{usual})(?=$|[^a-z]|[a-c]$|annot|im(?:a?g)|mask|label|data|set)"
         after_a_role = r"(?:(?<=^images)|(?<=^labels))t[rs]$"
-        self._in_name = re.compile("|".join([*whole_names, in_a_name, after_a_role]), re.IGNORECASE)
+        # `valley` is no split, but `valcrop` beside `traincrop` is.
+        names = set(map(plain, folder_names))
+        glued = [
+            rf"(?<=^{re.escape(start)})(?:{usual})(?={re.escape(end)}$)"
+            for start, word, end in sorted(name.partition("train") for name in names)
+            if word and names & {f"{start}{other}{end}" for other in ("val", "valid", "test")}
+        ]
+        self._in_name = re.compile("|".join([*whole_names, in_a_name, after_a_role, *glued]), re.IGNORECASE)
 
     def find(self, name: str) -> re.Match[str] | None:
         """In the name of one folder or file."""

@@ -43,7 +43,7 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
     folder = Folder(root, config)
     given = _keys_that_hold(folder, config, trained)
 
-    config = with_keys(given, propose_pairs(folder, given, given.classes or ()))
+    config = with_keys(given, propose_pairs(folder, given, trained))
     listing = list_samples(folder, config)
     if shape_keys := propose_shape_keys(listing, config):
         config = with_keys(config, shape_keys)
@@ -53,7 +53,11 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
         gaps.drop_bad_pairs(inspector)
 
     samples = [sample for own in gaps.splits.values() for sample in own]
-    masks = [pair for pair in zip(samples, inspector.masks(samples), strict=True) if isinstance(pair[1], MaskFacts)]
+    masks = [
+        (own, facts)
+        for own, facts in zip(samples, inspector.masks(samples), strict=True)
+        if isinstance(facts, MaskFacts)
+    ]
     labelling = settle_labels(masks, listing.drawn_names, folder, config, trained)
     gaps.splits = {split: labelling.decoded(own) for split, own in gaps.splits.items()}
 

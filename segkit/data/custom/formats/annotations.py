@@ -15,7 +15,7 @@ from segkit.images import MAX_PIXELS, upright_size
 from segkit.labels import IGNORE, MAX_CLASSES, match_names
 
 IGNORED_NAME = "__ignore__"
-BACKGROUND = "background"
+BACKGROUND, FOREGROUND = "background", "foreground"
 
 
 @dataclass

@@ -39,7 +39,6 @@ _UNREAD = (
     (".xml", b"<polygon>", "LabelMe's XML", _TO_COCO),
     (".xml", b"<bndbox>", "Pascal VOC's boxes", "Boxes do not say which pixels are an object's: draw outlines."),
     (".xml", b"<Vertices", "ImageScope's XML", _TO_PNG),
-    (".mat", b"", "MATLAB's format", _TO_PNG),
     (".npz", b"", "NumPy's archive", _TO_PNG),
     (".h5", b"", "HDF5", _TO_PNG),
     (".hdf5", b"", "HDF5", _TO_PNG),

@@ -9,7 +9,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading, stated_size
+from segkit.data.custom.formats.annotations import (
+    FOREGROUND,
+    Annotation,
+    Document,
+    Format,
+    head_of,
+    reading,
+    stated_size,
+)
 from segkit.data.custom.formats.shapes import NOTHING, Patch, Shape, Size, cover_counts
 from segkit.data.custom.text import MAX_JSON_MEGABYTES, read_text
 from segkit.images import read_image
@@ -44,7 +52,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, dict[str, int]] | None
     for number, line in enumerate(lines[:TITLE_LINES]):
         separator = max(",;\t|", key=line.count)
         cells = [re.sub(r"[\W_]", "", cell).casefold() for cell in line.split(separator)]
-        columns = {}
+        columns: dict[str, int] = {}
         for column, headings in _HEADINGS.items():
             matches = [index for words in headings for index, cell in enumerate(cells) if re.fullmatch(words, cell)]
             columns |= {column: matches[0]} if matches else {}
@@ -71,7 +79,7 @@ def _read(path: Path) -> Document:
 
 
 def _add_row(cells: dict[str, str], images: dict[str, Annotation]) -> None:
-    image, name = cells["image"], cells.get("class", "foreground").removesuffix(".0")
+    image, name = cells["image"], cells.get("class", FOREGROUND).removesuffix(".0")
     if "class" not in cells and (both := _IMAGE_AND_CLASS.fullmatch(image)):
         image, name = both.groups()
     annotation = images.setdefault(image, Annotation(image, size=stated_size(cells.get("height"), cells.get("width"))))

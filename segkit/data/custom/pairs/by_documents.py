@@ -24,7 +24,7 @@ def named_in_documents(
     }
     if brushes:
         documents = {brushes[0]: read_brushes(folder, brushes)}
-    pictures = sorted(set(narrowed(folder, folder.pictures, config.images)) - set(brushes))
+    pictures = sorted(set(narrowed(folder, folder.photos, config.images)) - set(brushes))
     locator = Locator(folder, pictures)
     items: dict[str, Item] = {}
     for file, document in documents.items():

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from segkit.config import DataConfig
 from segkit.data.custom.folder import Folder, folder_of, split_suffix
-from segkit.data.custom.formats.annotations import Annotation
+from segkit.data.custom.formats.annotations import FOREGROUND, Annotation
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.formats.shapes import Shape, cover_picture
 from segkit.data.custom.names import plain, split_name
@@ -84,7 +84,8 @@ def _annotation_of(folder: Folder, layout: str, item: Item, classes: dict[str, s
     paths = [folder.path(file) for file in item.label_files]
     annotation = Annotation(item.image)
     if layout not in FORMATS:  # a mask for each class
-        names = [classes.get(file, "foreground") for file in item.label_files]
+        named = [classes[file] for file in item.label_files if file in classes] or [FOREGROUND]
+        names = [classes.get(file, named[0]) for file in item.label_files]
         annotation.shapes = [Shape(name, cover_picture, path) for name, path in zip(names, paths, strict=True)]
         with suppress(InputError):
             annotation.size = upright_size(paths[0])

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import count, product
-from os.path import commonprefix
+from itertools import count, product, takewhile
 from typing import NamedTuple
 
 from segkit.data.custom.folder import folder_of, split_suffix, stem_of
@@ -138,10 +137,15 @@ def as_classes(patterns: Sequence[str]) -> tuple[str, list[str]] | None:
     return "/".join(start + middle + end for (start, _, end), middle in zip(slots, middles, strict=True)), chosen[1]
 
 
+def _shared_start(texts: Sequence[str]) -> str:
+    columns = takewhile(lambda characters: len(set(characters)) == 1, zip(*texts, strict=False))
+    return "".join(characters[0] for characters in columns)
+
+
 def _difference(names: Sequence[str]) -> tuple[str, list[str], str]:
     """The shared start, the texts that differ, and the shared end. Words are not cut."""
     if len(set(names)) == 1:
         return names[0], [], ""
-    start = re.sub(r"[^\W\d_]+$|\d+$", "", commonprefix(list(names)))
-    end = re.sub(r"^[^\W\d_]+|^\d+", "", commonprefix([name[len(start) :][::-1] for name in names])[::-1])
+    start = re.sub(r"[^\W\d_]+$|\d+$", "", _shared_start(names))
+    end = re.sub(r"^[^\W\d_]+|^\d+", "", _shared_start([name[len(start) :][::-1] for name in names])[::-1])
     return start, sorted({name[len(start) : len(name) - len(end)] for name in names}), end

@@ -111,7 +111,7 @@ def pair(folder: Folder, images: Pattern, masks: Pattern, label_files: Sequence[
     def key_of(fields: Fields) -> str:
         return "/".join([split_name(fields[name]) if name == "split" else plain(fields[name]) for name in shared])
 
-    result = Pairing(images.select(folder.pictures))
+    result = Pairing(images.select(folder.photos))
     candidates = masks.select(label_files)
     if masks.fixed_length <= images.fixed_length:  # a file that fits both goes to the pattern that says more
         candidates = {file: fields for file, fields in candidates.items() if file not in result.images}

@@ -1,14 +1,15 @@
 """Where a folder has several sets of labels for the same images, setting aside those that need no question."""
 
+import filecmp
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from segkit.config import DataConfig
 from segkit.data.choice import with_keys
-from segkit.data.custom.folder import Folder
+from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.looks import spread
 from segkit.data.custom.names import says_by_product, says_image, says_mask
 from segkit.data.custom.pairs.listing import list_samples
@@ -30,15 +31,16 @@ def are_rivals(one: Source, other: Source) -> bool:
 
 def without_needless(sources: list[Source], folder: Folder, config: DataConfig) -> list[Source]:
     """The likeliest first. Each that is left out gets a note."""
-    predicted = [replace(source, layout="masks") for source in sources if source.layout == "predicted"]
-    drawn = [source for source in sources if source.layout != "predicted"]
+    predicted = [source for source in sources if source.is_predicted]
+    drawn = [source for source in sources if not source.is_predicted]
     drawn = [source for source in drawn if not source.is_by_product] or drawn
     sources = drawn + [source for source in predicted if not any(are_rivals(source, other) for other in drawn)]
-    sources.sort(key=lambda source: (-len(source.image_files), not _is_named_mask(source), len(source.masks)))
+    sources.sort(key=lambda source: (-len(source.image_files), not is_named_mask(source), len(source.masks)))
 
     reasons: dict[str, Callable[[Source, Source], bool]] = {
         "": _is_part_of,
         "its images look like other pictures of the same scenes": _has_worse_images,
+        "it is a second set for the test images alone": lambda source, other: _is_for_tests(source, other, folder),
         "it shows the same regions as {}": lambda source, other: _is_the_same(source, other, folder, config),
     }
     for reason, yields_to in reasons.items():
@@ -52,7 +54,7 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
     return sources
 
 
-def _is_named_mask(source: Source) -> bool:
+def is_named_mask(source: Source) -> bool:
     return says_mask(own_words(*source.pairs[0])[1])
 
 
@@ -60,10 +62,48 @@ def _is_part_of(source: Source, other: Source) -> bool:
     return len(other.pairs) == len(other.image_files) and set(source.pairs) <= set(other.pairs)
 
 
+def _is_for_tests(source: Source, other: Source, folder: Folder) -> bool:
+    """Such as a second annotator's masks, or each class again in a subfolder."""
+
+    def splits_of(own: Source) -> set[str | None]:
+        return {folder.splits.of(name.split("/")) for name in set(map(folder_of, own.image_files))}
+
+    if not source.image_files <= other.image_files or splits_of(source) != {"test"}:
+        return False
+    return splits_of(other) != {"test"} or folder_of(source.masks).startswith(f"{folder_of(other.masks)}/")
+
+
+def without_copies(sources: list[Source], folder: Folder) -> list[Source]:
+    """An archive may hold its whole tree twice."""
+
+    def files_of(source: Source) -> list[Path]:
+        return [folder.path(file) for pair in sorted(source.pairs) for file in pair]
+
+    def is_copy(source: Source, other: Source) -> bool:
+        if len(source.pairs) != len(other.pairs) or are_rivals(source, other):
+            return False
+        splits = {folder.splits.of(folder_of(own.pairs[0][0]).split("/")) for own in (source, other)}
+        both = zip(files_of(source), files_of(other), strict=True)
+        return len(splits) == 1 and all(one.name == two.name and filecmp.cmp(one, two, False) for one, two in both)
+
+    kept: list[Source] = []
+    for source in sources:
+        if original := next((other for other in kept if is_copy(source, other)), None):
+            folder.notes.append(f"Left out, as it is a copy of {original.masks} and its images: {source.masks}")
+        else:
+            kept.append(source)
+    return kept
+
+
 def _has_worse_images(source: Source, other: Source) -> bool:
-    def rank(own: Source) -> tuple[bool, bool]:
-        words = own_words(*own.pairs[0])[0]
-        return not says_by_product(words), says_image(words)
+    def rank(own: Source) -> tuple[bool, ...]:
+        image, mask = own.pairs[0]
+        words = own_words(image, mask)[0]
+        return (
+            not says_by_product(words),
+            own.layout != "masks" and folder_of(image) == folder_of(mask),
+            says_image(words),
+        )
 
     return bool(source.images) and source.mask_files <= other.mask_files and rank(source) < rank(other)
 
@@ -106,7 +146,7 @@ def _cover_as_much(source: Source, masks: dict[str, str], folder: Folder, config
         if mask := masks.get(sample.image.relative_to(folder.root).as_posix()):
             drawn, painted = sample.read_mask_file().pixels, read_mask(folder.path(mask))
             areas = np.count_nonzero(drawn), np.count_nonzero(brightness_of(painted))
-            agreements.append(min(areas) >= 0.7 * max(areas))
+            agreements.append(bool(min(areas) >= 0.7 * max(areas)))
             drawn_values.update(np.unique(drawn).tolist())
             mask_values.update(np.unique(painted).tolist())
-    return bool(agreements) and np.mean(agreements) >= 0.8 and len(mask_values) >= len(drawn_values)
+    return sum(agreements) >= max(0.8 * len(agreements), 1) and len(mask_values) >= len(drawn_values)

@@ -5,6 +5,7 @@ and keep them if they pair other files too, and those look right. Go on with the
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -168,6 +169,9 @@ class _Search:
             texts = {pairing.images[image][name] for image in (pairing.masks if is_on_top else pairing.images)}
             if name.startswith("folder") and len(texts) == 1:
                 narrow = Rule(*(pattern.replace(field, escape(min(texts))) for pattern in narrow))
+        left = sorted(set(re.findall(r"\{folder\d*\}", narrow.images)))
+        if len(left) == 1:
+            narrow = Rule(*(pattern.replace(left[0], "{folder}") for pattern in narrow))
         return narrow, pairing if narrow == rule else self._pair(narrow)
 
 

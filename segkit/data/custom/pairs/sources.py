@@ -15,6 +15,7 @@ from segkit.data.custom.pairs.documents import Locator, images_by_task, is_brush
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape, is_pattern
 from segkit.data.custom.pairs.search import Found, Judge, find_rules, own_words
 from segkit.errors import InputError
+from segkit.masks import ARRAY_SUFFIXES
 from segkit.provenance import origin_of
 
 FILES_LOOKED_AT = 8
@@ -28,7 +29,8 @@ class Source:
     masks: str
     pairs: list[tuple[str, str]] = field(repr=False)
     is_by_product: bool = False
-    """Predictions, overlays, boxes and the like are the labels only where there is nothing else."""
+    """Overlays, boxes, arrays and the like are the labels only where there is nothing else."""
+    is_predicted: bool = False
 
     @cached_property
     def image_files(self) -> set[str]:
@@ -43,8 +45,8 @@ class Source:
 
 
 def find_sources(folder: Folder, config: DataConfig) -> list[Source]:
-    images = narrowed(folder, folder.pictures, config.images)
-    sources = []
+    images = narrowed(folder, folder.photos, config.images)
+    sources: list[Source] = []
     for layout in ["masks", *FORMATS]:
         if config.layout not in (None, layout):
             continue
@@ -92,9 +94,11 @@ def _pictures(folder: Folder, config: DataConfig, images: list[str]) -> Iterator
         if config.mask_suffix == "" and stem_of(pairs[0][0]) != stem_of(pairs[0][1]):
             continue
         is_predicted = all(origin_of(folder.path(mask)) for _, mask in spread(pairs, FILES_LOOKED_AT))
-        is_by_product = says_by_product(own_words(*pairs[0])[1]) and not is_predicted
-        source = Source("masks", *rule, pairs, is_by_product)
-        yield replace(source, layout="predicted") if is_predicted else source
+        is_array = pairs[0][1].lower().endswith(ARRAY_SUFFIXES)
+        if is_array and not any(folder.look(mask).is_mask for _, mask in spread(pairs, FILES_LOOKED_AT)):
+            continue
+        is_by_product = (is_array or says_by_product(own_words(*pairs[0])[1])) and not is_predicted
+        yield Source("masks", *rule, pairs, is_by_product, is_predicted)
 
 
 def _files_beside(folder: Folder, config: DataConfig, layout: str, images: list[str]) -> Iterator[Source]:

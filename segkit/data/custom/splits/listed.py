@@ -45,8 +45,8 @@ def split_by_lists(samples: list[Sample], folder: Folder, only_official: bool) -
     if unlisted and not official:
         folder.notes.append(f"The lists of splits are not used, as they lack {some([own.id for own in unlisted], 3)}.")
         return {"": samples}
-    if unlisted := [sample.id for sample in unlisted if sample.mask and sample.mask.exists()]:
-        folder.notes.append(f"Left out, as ImageSets/Segmentation does not list them: {some(unlisted, 3)}")
+    if ids := [sample.id for sample in unlisted]:
+        folder.notes.append(f"Left out, as ImageSets/Segmentation does not list them: {some(ids, 3)}")
     return {split: sorted(own, key=lambda sample: sample.id) for split, own in splits.items()}
 
 

@@ -52,8 +52,8 @@ def settle_splits(
         _leave_out_predictions(splits, name, folder)
     if val not in splits:
         raise InputError(
-            f"Every mask in {folder.root} that could validate is a prediction of segkit's, which would only be compared "
-            "with itself. Add a mask that a person drew, or correct one."
+            f"Every mask in {folder.root} that could validate is a prediction of segkit's, which would only be "
+            "compared with itself. Add a mask that a person drew, or correct one."
         )
     return marks
 
@@ -89,8 +89,8 @@ def _hold_out_again(
         return trained.held_out
     if trained.is_own_folder:
         raise InputError(
-            f"None of the {len(marks):,} images that the run held out is in {folder.root} any more. Restore them, or give "
-            "a folder of other images with --data."
+            f"None of the {len(marks):,} images that the run held out is in {folder.root} any more. Restore them, "
+            "or give a folder of other images with --data."
         )
     return ()
 

@@ -83,6 +83,6 @@ def _for_levels_among_colors(stored: np.ndarray, entries: Sequence[Entry]) -> st
     """A colour mask that happens to be all black, or black and white, is often saved as grey."""
     colors = stored[stored & COLOR > 0] & RAW_BITS
     greys = {COLOR | level * 0x010101 for level in stored[stored < COLOR].tolist()}
-    has_hues = np.ptp(channels_of(colors), axis=1).any()
+    has_hues = np.ptp(channels_of(colors), axis=1).any() or (len(colors) and any(entry.color for entry in entries))
     known = {BLACK, pack((255, 255, 255)), *colors.tolist(), *(pack(entry.color) for entry in entries if entry.color)}
     return "colors" if greys and has_hues and greys <= known else "indices"

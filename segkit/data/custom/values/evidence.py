@@ -3,12 +3,16 @@
 import cv2
 import numpy as np
 
+from segkit.data.custom.looks import spread
 from segkit.data.custom.values.census import Census
+from segkit.data.sample import Sample
+from segkit.errors import InputError
+from segkit.images import read_image
 from segkit.labels import COLOR, MAX_CLASSES
 
 WIDEST_OUTLINE = 4
 """In pixels from its middle. Pascal VOC's are 5 pixels wide."""
-MANY_OBJECTS = 12
+SEVERAL_OBJECTS, MANY_OBJECTS = 4, 12
 FIRST_SPREAD_VALUE = 16
 
 
@@ -20,18 +24,18 @@ def marks_unlabelled(census: Census, value: int) -> bool:
         rim = np.concatenate([is_value[0], is_value[-1], is_value[:, 0], is_value[:, -1]])
         on_border, border = on_border + int(rim.sum()), border + len(rim)
         pixels += int(is_value.sum())
-        inside_thick += np.count_nonzero(cv2.distanceTransform(is_value, cv2.DIST_C, 3) > WIDEST_OUTLINE)
+        inside_thick += int(np.count_nonzero(cv2.distanceTransform(is_value, cv2.DIST_C, 3) > WIDEST_OUTLINE))
         # The pixels at the edges of objects, and those of them that the value touches.
         is_object = ((raw != census.values[0]) & (raw != value)).astype(np.uint8)
         at_edge = is_object > cv2.erode(is_object, np.ones((3, 3), np.uint8))
-        edges += np.count_nonzero(at_edge)
-        touched += np.count_nonzero(at_edge & (cv2.dilate(is_value, np.ones((3, 3), np.uint8)) > 0))
+        edges += int(np.count_nonzero(at_edge))
+        touched += int(np.count_nonzero(at_edge & (cv2.dilate(is_value, np.ones((3, 3), np.uint8)) > 0)))
     is_outline = touched > 0.6 * edges and inside_thick < 0.25 * pixels
     return is_outline or on_border > 0.25 * border
 
 
 def are_object_ids(census: Census) -> bool:
-    """Whether each value is one blob, and the files count their blobs, or have far more values than classes would."""
+    """Whether each value is one blob, and the files number their blobs, have very many, or show them all alike."""
     background = max(census.values, key=census.share)
     by_file = [own - {background, 255} for own in census.values_by_file]
     counts = {len(own) for own in by_file if own}
@@ -40,15 +44,36 @@ def are_object_ids(census: Census) -> bool:
         return True
     are_counted = sum(own == set(range(1, len(own) + 1)) for own in by_file) >= 0.9 * len(by_file)
     are_used_once = np.median([usage.files for usage in census.usage.values()]) == 1 and len(by_file) > 3
-    if not ((are_counted and len(counts) >= 3) or (values >= MANY_OBJECTS and (are_counted or are_used_once))):
+    has_telling_counts = (are_counted and len(counts) >= 3) or (
+        values >= MANY_OBJECTS and (are_counted or are_used_once)
+    )
+    if not has_telling_counts and values < SEVERAL_OBJECTS:
         return False
     fullest = sorted(range(len(by_file)), key=lambda file: -len(by_file[file]))[: max(len(by_file) // 2, 1)]
-    are_single = []
-    for raw in census.pictures([census.masks[file][0] for file in fullest]):
-        for value in [value for value in np.unique(raw).tolist() if value != background][:MANY_OBJECTS]:
-            areas = cv2.connectedComponentsWithStats((raw == value).astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+    samples = spread([census.masks[file][0] for file in fullest], 6)
+    are_single, are_alike = [], []
+    for sample, raw in zip(samples, census.pictures(samples), strict=True):
+        regions = [raw == value for value in np.unique(raw).tolist() if value != background][:MANY_OBJECTS]
+        for region in regions:
+            areas = cv2.connectedComponentsWithStats(region.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
             are_single.append(areas.max() >= 0.8 * areas.sum())
-    return np.mean(are_single) >= 0.8
+        if len(regions) > 1 and not has_telling_counts:
+            are_alike.append(_look_alike(sample, regions, raw == background))
+    is_likely = has_telling_counts or sum(are_alike) >= max(0.8 * len(are_alike), 1)
+    return is_likely and sum(are_single) >= 0.8 * len(are_single)
+
+
+def _look_alike(sample: Sample, regions: list[np.ndarray], background: np.ndarray) -> bool:
+    """Whether, in the photo, the regions differ far less from each other than from the background."""
+    try:
+        photo = read_image(sample.image)
+    except InputError:
+        return False
+    if photo.shape[:2] != background.shape or not background.any():
+        return False
+    colors = np.array([photo[region].mean(0) for region in regions])
+    spread_among_them = np.linalg.norm(colors - colors.mean(0), axis=1).mean()
+    return bool(3 * spread_among_them < np.linalg.norm(colors.mean(0) - photo[background].mean(0)))
 
 
 def two_encodings(census: Census) -> tuple[list[int], list[int]] | None:

@@ -21,8 +21,9 @@ def find_class_list(folder: Folder, config: DataConfig) -> tuple[Path | None, li
     lists = {path: entries for path, entries in _lists_in(folder, config) if entries}
     # A copy that gives only the names agrees with one that also gives values or colours.
     fullest = sorted(lists, key=lambda path: all(entry == Entry(entry.name) for entry in lists[path]))
+    classes = {path: [entry for entry in entries if entry.name != IGNORED_NAME] for path, entries in lists.items()}
     for path in fullest[1:]:
-        if lists[path] not in (lists[fullest[0]], [Entry(entry.name) for entry in lists[fullest[0]]]):
+        if classes[path] not in (classes[fullest[0]], [Entry(entry.name) for entry in classes[fullest[0]]]):
             readings = [Reading(f"The classes are those of {own}.", {"class_list": str(own)}) for own in fullest[:6]]
             raise Choice(f"{fullest[0]} and {path} list different classes.", readings)
     return (fullest[0], lists[fullest[0]]) if fullest else (None, [])

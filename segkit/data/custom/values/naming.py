@@ -6,12 +6,11 @@ from itertools import pairwise
 from segkit.config import DataConfig
 from segkit.data.choice import Keys
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
 from segkit.labels import COLOR, IGNORE, pack, unpack
 
 Naming = dict[int, str]
 
-FOREGROUND = "foreground"
 WIDE_STEP = 8
 
 

@@ -43,17 +43,13 @@ def find_noise(census: Census, listed: Collection[int], names: int) -> set[int]:
 
 
 def _last_number(census: Census, regions: list[int], specks: set[int]) -> int | None:
-    """The highest class number, if the classes are numbered 0, 1, 2 and not spread out to be seen."""
+    """The highest class number, if the classes are numbered 0, 1, 2, perhaps with gaps, and not spread out."""
     numbers = [value for value in census.values if value not in specks and value not in (255, 65535)]
-    numbers_in_regions = [value for value in regions if value not in (255, 65535)]
-    for own in (numbers, numbers_in_regions):
-        if (
-            1 < len(own) < 250
-            and own[-1] < 2 * len(own) + 2
-            and (own is not numbers or len(own) < 200 or len(regions) > 9)
-        ):
-            return own[-1]
-    return None
+    if len(numbers) > 10 * len(regions):  # a soft edge has every level too
+        numbers = [value for value in regions if value not in (255, 65535)]
+    while len(numbers) > 2 and numbers[-1] > 3 * numbers[-2]:  # a stray that is large enough to pass for a class
+        numbers.pop()
+    return numbers[-1] if len(numbers) > 1 and numbers[-1] < 3 * len(numbers) else None
 
 
 def _flat_levels(census: Census) -> list[int]:
@@ -72,7 +68,7 @@ def _flat_levels(census: Census) -> list[int]:
 def _fringe(census: Census, thin: set[int], regions: list[int]) -> set[int]:
     """Thin values are the blend of their neighbours if there are many, or if they lie between two greys."""
     is_between = not census.colors and len(regions) > 1 and all(regions[0] < value < regions[-1] for value in thin)
-    if len(thin) < (2 if is_between else 5):
+    if len(thin) < max(2 if is_between else 5, len(census.values) / 2):
         return set()
     # A thin class with soft edges still has far more pixels than any one blend.
     typical = np.median([census.usage[value].pixels for value in thin])
@@ -98,7 +94,7 @@ def _slips(census: Census, numbered: set[int]) -> set[int]:
     """A few pixels of an odd value, in a few files."""
     few = max(len(census.masks) // 4, 1)
     rare = (value for value, usage in census.usage.items() if usage.files <= few and usage.pixels <= 32 * usage.files)
-    return {value for value in rare if value not in numbered}
+    return set(rare) - numbered if len(census.values) <= 2 * MANY else set()
 
 
 def _distance(one: int, other: int) -> int:
@@ -143,7 +139,7 @@ def _lie_along_edges(census: Census, ends: list[int], threshold: int) -> bool:
         is_light = (brightness_of(raw) >= threshold).astype(np.uint8)
         on_edge = cv2.morphologyEx(is_light, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
         is_blend = ~np.isin(raw, ends)
-        edge += np.count_nonzero(on_edge)
-        blended += np.count_nonzero(is_blend)
-        blended_near_edge += np.count_nonzero(is_blend & (cv2.dilate(on_edge, np.ones((17, 17), np.uint8)) > 0))
+        edge += int(np.count_nonzero(on_edge))
+        blended += int(np.count_nonzero(is_blend))
+        blended_near_edge += int(np.count_nonzero(is_blend & (cv2.dilate(on_edge, np.ones((17, 17), np.uint8)) > 0)))
     return blended >= 0.5 * edge and blended_near_edge >= 0.9 * blended

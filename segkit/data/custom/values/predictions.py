@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from segkit.config import DataConfig
 from segkit.data.choice import Choice, Reading
-from segkit.data.custom.formats.annotations import IGNORED_NAME, is_background
-from segkit.data.custom.values.naming import FOREGROUND, Naming, keys_for
+from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.values.naming import Naming, keys_for
 from segkit.data.custom.values.table import naming_of
 from segkit.data.facts import VALUE, MaskFacts
 from segkit.data.sample import Decoding, Sample

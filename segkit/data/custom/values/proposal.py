@@ -7,11 +7,10 @@ import numpy as np
 from segkit.config import DataConfig
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.evidence import are_object_ids
 from segkit.data.custom.values.naming import (
-    FOREGROUND,
     Naming,
     has_only_names,
     ignored_values,
@@ -47,8 +46,8 @@ def propose_values(census: Census, entries: Sequence[Entry], config: DataConfig)
         return _two_classes(census, entries, config, threshold)
     if census.is_lossy and 0 < channels_of(np.array(census.values)).max() <= RIPPLE:
         raise InputError(
-            f"{census.holders(census.values[-1])[0].mask} and the like hold class numbers in a lossy format, whose noise "
-            "is as large as the numbers. Export the masks as PNG."
+            f"{census.holders(census.values[-1])[0].mask} and the like hold class numbers in a lossy format, "
+            "whose noise is as large as the numbers. Export the masks as PNG."
         )
 
     listed = _listed_values(entries, config)
@@ -78,7 +77,8 @@ def _listed_values(entries: Sequence[Entry], config: DataConfig) -> set[int]:
 
 def _nearest(colors: Sequence[int], listed: set[int], tolerance: int) -> dict[int, int]:
     """For each of the colours that is near a listed one, that one."""
-    own, nearest = np.array(colors, np.int64), {}
+    own = np.array(colors, np.int64)
+    nearest: dict[int, int] = {}
     for target in (value for value in listed if value >= COLOR):
         is_near = np.abs(channels_of(own) - unpack(target)).max(1, initial=0) <= tolerance
         nearest |= {value: target for value in own[is_near].tolist() if value not in listed}
@@ -147,7 +147,8 @@ def _ask_about_noise(census: Census, noise: set[int], entries: Sequence[Entry], 
     cause = "JPEG noise" if census.is_lossy else "specks or anti-aliased edges"
     question = (
         f"Besides {some(list(map(show_value, clean)))}, the masks hold {len(noise):,} values in {pixels:,} pixels that "
-        f"look like {cause}, such as the {show_value(commonest[0])} in {census.holders(commonest[0])[0].mask}."
+        f"look like {cause}, such as the {show_value(commonest[0])} in {census.holders(commonest[0])[0].mask}. "
+        "Masks are exact if they are saved as PNG without smoothing, and resized by nearest neighbour."
     )
     return Choice(question, readings)
 

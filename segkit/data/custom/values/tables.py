@@ -55,6 +55,8 @@ def possible_tables(census: Census, entries: Sequence[Entry], config: DataConfig
         merges = {own: naming[target] for own, target in targets.items() if target in naming}
         options[f"Both groups show the same classes: {same}."] = naming | merges
     options |= {f"The values mean different things. {text}".strip(): own for text, own in as_they_are.options.items()}
+    if not entries:
+        options["Every value is a class of its own."] = name_unlisted(census.values)
     first, second = (_describe_group(census, group) for group in groups)
     return Tables(options, f"The masks are of two kinds, which never share a file: {first}, and {second}.")
 
@@ -87,7 +89,7 @@ def _for_one_encoding(census: Census, entries: Sequence[Entry], config: DataConf
         naming = {value: name for value, name in naming.items() if value >= COLOR}
         naming[0] = next(filter(is_background, naming.values()), BACKGROUND)
     tables = with_top_value(census, naming, config, entries)
-    return tables if tables.question else with_background_checked(census, *tables.options.values(), entries)
+    return tables if tables.question else with_background_checked(census, tables.options[""], entries)
 
 
 def _colors_without_names(census: Census, entries: Sequence[Entry]) -> Tables:
@@ -96,8 +98,8 @@ def _colors_without_names(census: Census, entries: Sequence[Entry]) -> Tables:
         return with_background_checked(census, dict(zip(values, pair, strict=True)), entries)
     options = {"Each colour is a class, named by its colour.": name_unlisted(values, census.encoding == "layer")}
     question = (
-        f"{census.holders(values[-1])[0].mask} holds the {show_value(values[-1])}, but the class list gives no colours. "
-        f"To keep the names {some(names, 3)}, write its lines as name,r,g,b."
+        f"{census.holders(values[-1])[0].mask} holds the {show_value(values[-1])}, but the class list gives no "
+        f"colours. To keep the names {some(names, 3)}, write its lines as name,r,g,b."
     )
     return Tables(options, question)
 
@@ -134,8 +136,8 @@ def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: 
     if len(others) == 2 and others[0] == 0 and others[1] in as_ignored:
         options[f"{top} and {others[1]} are one class."] = as_ignored | {top: as_ignored[others[1]]}
     question = (
-        f"The masks hold the values {some(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) could be "
-        f"a class or mean unlabelled; see {census.holders(top)[0].mask}."
+        f"The masks hold the values {some(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) "
+        f"could be a class or mean unlabelled; see {census.holders(top)[0].mask}."
     )
     return Tables(options, question)
 
