@@ -76,7 +76,7 @@ def visible_files(folder: Path, on_error: Callable[[InputError], None] = _raise)
         files, folders = _list_folder(parent, on_error)
         found += files
         pending += sorted(folders, reverse=True)
-    return sorted(found)
+    return sorted(found, key=lambda path: path.parts)  # the order of paths, without their slow comparison
 
 
 def _list_folder(folder: Path, on_error: Callable[[InputError], None]) -> tuple[list[Path], list[Path]]:

@@ -58,6 +58,8 @@ def read_mask(path: Path) -> np.ndarray:
 
 def decode(stored: np.ndarray, encoding: str) -> np.ndarray:
     """The stored values of one file as raw values."""
+    if encoding == "indices" and stored.max(initial=0) <= RAW_BITS:
+        return stored
     raw = stored & RAW_BITS
     if encoding == "indices":
         return np.where(stored & IN_PALETTE, stored >> INDEX_SHIFT, raw)

@@ -21,7 +21,8 @@ def sheet_of_samples(dataset: Dataset, findings: Findings) -> np.ndarray:
     samples, found = dataset.samples(split), findings.surveys[split]
     chosen = {}
     for index in np.argsort(found.pixels, kind="stable")[-np.count_nonzero(found.pixels) :][: PAIRS // 2]:
-        sample = next(sample for sample in samples if index in found.centres.get(str(sample.image), ()))
+        areas = np.where(found.regions.label == index, found.regions.pixels, 0)
+        sample = samples[found.regions.sample[areas.argmax()]]
         chosen[sample.image] = sample
     others = [sample for sample in samples if sample.image not in chosen]
     shown = [*chosen.values(), *spread(others, PAIRS - len(chosen))]

@@ -43,7 +43,7 @@ def inspect_image(path: Path) -> ImageFacts:
     height, width = image.shape[:2]
     content = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
     # In two steps, which reads few pixels and is still smooth.
-    sparse = cv2.resize(image, (6 * THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_LINEAR)
+    sparse = cv2.resize(image, (4 * THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_LINEAR)
     grey = cv2.cvtColor(sparse, cv2.COLOR_RGB2GRAY)
     thumbnail = cv2.resize(grey, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
     return ImageFacts((height, width), content, thumbnail)
@@ -60,17 +60,20 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
     ends = np.append(starts[1:], flat.size)
     lengths, runs = ends - starts, flat[starts]
 
-    middles = (starts + ends) // 2
-    above = np.array([starts - 1, starts, ends - 1, ends, middles]) - width
-    has_same_above = flat.take(above, mode="clip") == runs
-    begins_piece = ~has_same_above.any(0) | (starts < width)
-    has_same_below = flat.take(middles + width, mode="clip") == runs
-    is_solid = (lengths >= 3) & has_same_above[-1] & has_same_below
-    x_sums = lengths * (2 * (starts % width) + lengths - 1) // 2
+    middles = (starts + ends) >> 1
+    is_solid = (lengths >= 3) & (flat.take(middles + width, mode="clip") == runs)
+    has_same_above = flat.take(middles - width, mode="clip") == runs
+    # A line may also go on at a corner of its run. Few runs are left to ask about.
+    loose = np.flatnonzero(~has_same_above)
+    corners = np.array([starts[loose] - 1, starts[loose], ends[loose] - 1, ends[loose]]) - width
+    begins_piece = ~has_same_above | (starts < width)
+    begins_piece[loose] &= (flat.take(corners, mode="clip") != runs[loose]).all(0)
+    x_sums = lengths * (2 * (starts - starts // width * width) + lengths - 1) >> 1
 
     values, which = (np.arange(256), runs) if runs.dtype == np.uint8 else np.unique(runs, return_inverse=True)
-    sums = [np.bincount(which, weights, len(values)) for weights in (lengths, begins_piece, lengths * is_solid, x_sums)]
-    table = np.array([mask.stored(values), *sums], np.int64).T
+    which = which.astype(np.intp, copy=False)
+    columns = (lengths, begins_piece, lengths * (is_solid & has_same_above), x_sums)
+    table = np.array([mask.stored(values), *(np.bincount(which, own, len(values)) for own in columns)], np.int64).T
     table = table[table[:, PIXELS] > 0]
     if len(table) > MAX_VALUES:
         table = table[np.argsort(-table[:, PIXELS], kind="stable")[:MAX_VALUES]]

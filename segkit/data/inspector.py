@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -15,7 +16,7 @@ from segkit.console import progress
 from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts, MaskFacts, inspect_image, inspect_mask
 from segkit.data.sample import Sample
 from segkit.errors import InputError
-from segkit.files import cache_folder, digest, stamp, write_atomically
+from segkit.files import cache_folder, digest, write_atomically
 from segkit.labels import LabelSpace
 from segkit.masks import MaskFile
 from segkit.threads import map_ahead
@@ -116,9 +117,12 @@ def _key(kind: str, sample: Sample) -> str:
 
 
 def _stamp(path: Path | None) -> str:
-    with suppress(OSError):
-        return stamp(path) if path else ""
-    return ""
+    """The key has the path already."""
+    try:
+        status = os.stat(path or "")  # noqa: PTH116
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _mask_version(sample: Sample) -> str:

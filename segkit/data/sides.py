@@ -1,6 +1,6 @@
 """Classes that a flip would destroy, such as a left and a right lung. They are told by where they lie, not by name."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from segkit.config import Config, override
 from segkit.console import say
 from segkit.data.check import Findings
+from segkit.data.survey import Survey
 from segkit.labels import IGNORE, LabelSpace
 
 MARGIN = 0.03
@@ -21,20 +22,16 @@ def with_sides_checked(config: Config, findings: Findings) -> Config:
     """With `augment.sided` set, if a user's masks show it. The public datasets' recipes are as they were published."""
     if config.data.format != "custom" or config.augment.sided is not None:
         return config
-    centres = [own for found in findings.surveys.values() for own in found.centres.values()]
-    if not (evidence := describe_sided_classes(centres, findings.labels)):
+    if not (evidence := describe_sided_classes(list(findings.surveys.values()), findings.labels)):
         return config
     say(f"Images are not flipped, because {evidence} in nearly all of them. augment.sided=false flips them anyway.")
     return override(config, {"augment.sided": True})
 
 
-def describe_sided_classes(centres: Iterable[dict[int, float]], labels: LabelSpace) -> str | None:
-    """What shows that the side is part of a label, or None. `centres` has each image's mean x of its classes."""
-    images = list(centres)
-    x = np.full((IGNORE + 1, len(images)), np.nan, np.float32)
-    for column, own in enumerate(images):
-        x[list(own), column] = list(own.values())
-    fewest = max(min(FEWEST_IMAGES, len(images)), 3)
+def describe_sided_classes(surveys: Sequence[Survey], labels: LabelSpace) -> str | None:
+    """What shows that the side is part of a label, or None."""
+    x = np.hstack([_centres(found) for found in surveys])
+    fewest = max(min(FEWEST_IMAGES, x.shape[1]), 3)
     present = [index for index in range(len(labels)) if np.isfinite(x[index]).sum() >= fewest]
     names = labels.names
     for one, other in combinations(reversed(present), 2):  # the first class is mostly the background
@@ -44,6 +41,14 @@ def describe_sided_classes(centres: Iterable[dict[int, float]], labels: LabelSpa
         if side := _usual_side(x[index] - 0.5, fewest, MARGIN):
             return f"'{names[index]}' lies on the {side}"
     return None
+
+
+def _centres(found: Survey) -> np.ndarray:
+    """[256, images]: each class's mean x, or NaN where it is absent."""
+    regions = found.regions
+    x = np.full((IGNORE + 1, regions.sample.max(initial=-1) + 1), np.nan, np.float32)
+    x[regions.label, regions.sample] = regions.x
+    return x
 
 
 def _usual_side(offsets: np.ndarray, fewest: int, margin: float) -> str | None:

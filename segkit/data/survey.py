@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -25,52 +27,74 @@ class Problem(BaseModel):
     stops_training: bool = True
 
 
-@dataclass
+class Regions(NamedTuple):
+    """One entry for each class in each mask."""
+
+    sample: np.ndarray
+    """Its number in the split."""
+    label: np.ndarray
+    pixels: np.ndarray
+    x: np.ndarray
+    """The mean, as a share of the width."""
+
+
+@dataclass(frozen=True)
 class Survey:
-    problems: list[Problem] = field(default_factory=list)
-    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
-    contents: dict[str, str] = field(default_factory=dict)
+    problems: list[Problem]
+    sizes: dict[str, tuple[int, int]]
+    contents: dict[str, str]
     """A hash of the pixels. Both are by the image's path."""
-    pixels: np.ndarray = field(default_factory=lambda: np.zeros(256, np.int64))
-    """The count of each class, and at IGNORE of ignored pixels."""
-    centres: dict[str, dict[int, float]] = field(default_factory=dict)
-    """For each image's path, the mean x of each class in it, as a share of the width."""
+    regions: Regions
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        """The count of each class, and at IGNORE of ignored pixels."""
+        return np.bincount(self.regions.label, self.regions.pixels, 256).astype(np.int64)
 
     def typical_size(self) -> tuple[int, int]:
         return sorted(self.sizes.values(), key=lambda size: size[0] * size[1])[len(self.sizes) // 2]
 
 
-def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) -> Survey:
-    found, readable = Survey(), []
-    for sample, image, mask in zip(samples, inspector.images(samples), inspector.masks(samples), strict=True):
-        found.problems += file_problems(sample, image, mask)
-        if isinstance(image, ImageFacts):
-            found.sizes[str(sample.image)], found.contents[str(sample.image)] = image.size, image.content
-        if isinstance(mask, MaskFacts):
-            readable.append((sample, mask))
+class _Counted(NamedTuple):
+    number: int
+    mask: MaskFacts
+    classes: list[int]
+    """One for each row of the mask's table."""
 
+
+def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) -> Survey:
+    problems: list[Problem] = []
+    sizes, contents, masks = {}, {}, {}
+    for number, facts in enumerate(zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)):
+        sample, image, mask = facts
+        problems += file_problems(sample, image, mask)
+        if isinstance(image, ImageFacts):
+            sizes[str(sample.image)], contents[str(sample.image)] = image.size, image.content
+        if isinstance(mask, MaskFacts):
+            masks[number] = mask
+
+    counted, unsettled = [], []
     strays: dict[int, list[tuple[Sample, int]]] = defaultdict(list)
-    unsettled = []
-    for sample, mask in readable:
-        decoding = sample.decoding
+    for number, mask in masks.items():
+        decoding = samples[number].decoding
         raw = decoding.for_table(decode(mask.table[:, VALUE], decoding.encoding)).tolist()
         classes = list(map((decoding.own_labels or labels).class_of, raw))
         if UNKNOWN in classes and not decoding.strays:
             for value, index, pixels in zip(raw, classes, mask.table[:, PIXELS].tolist(), strict=True):
                 if index == UNKNOWN and (value in strays or len(strays) < STRAYS_NAMED):
-                    strays[value].append((sample, pixels))
+                    strays[value].append((samples[number], pixels))
         elif UNKNOWN in classes or not mask.is_complete():
-            unsettled.append(sample)
+            unsettled.append(number)
             continue
-        _count(found, sample, mask, classes)
-    for sample, settled in zip(unsettled, inspector.classes(unsettled, labels), strict=True):
+        counted.append(_Counted(number, mask, classes))
+    for number, settled in zip(unsettled, inspector.classes([samples[n] for n in unsettled], labels), strict=True):
         if isinstance(settled, InputError):
-            found.problems.append(Problem(kind="stray value", file=str(sample.mask), message=str(settled)))
+            problems.append(Problem(kind="stray value", file=str(samples[number].mask), message=str(settled)))
         else:
-            _count(found, sample, settled, settled.table[:, VALUE].tolist())
+            counted.append(_Counted(number, settled, settled.table[:, VALUE].tolist()))
     for value, places in strays.items():
-        found.problems += _stray_problems(value, places, labels)
-    return found
+        problems += _stray_problems(value, places, labels)
+    return Survey(problems, sizes, contents, _regions(counted))
 
 
 def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFacts | InputError) -> list[Problem]:
@@ -92,16 +116,17 @@ def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFact
     ]
 
 
-def _count(found: Survey, sample: Sample, mask: MaskFacts, classes: list[int]) -> None:
-    """`classes` has one for each row of the mask's table."""
-    pixels: dict[int, int] = defaultdict(int)
-    x_sums: dict[int, int] = defaultdict(int)
-    for index, row in zip(classes, mask.table.tolist(), strict=True):
-        if index != UNKNOWN:
-            pixels[index] += row[PIXELS]
-            x_sums[index] += row[X_SUM]
-    found.pixels[list(pixels)] += np.array(list(pixels.values()), np.int64)
-    found.centres[str(sample.image)] = {index: (x_sums[index] / pixels[index] + 0.5) / mask.size[1] for index in pixels}
+def _regions(counted: list[_Counted]) -> Regions:
+    """Several values of one mask may be one class."""
+    rows = [len(own.classes) for own in counted]
+    table = np.concatenate([np.zeros((0, 5), np.int64), *(own.mask.table for own in counted)])
+    classes = np.array([index for own in counted for index in own.classes], np.int64)
+    numbers = np.array([own.number for own in counted], np.int64).repeat(rows)
+    x_sums = (table[:, X_SUM] + table[:, PIXELS] / 2) / np.repeat([own.mask.size[1] for own in counted], rows)
+    is_known = classes != UNKNOWN
+    keys, which = np.unique((256 * numbers + classes)[is_known], return_inverse=True)
+    pixels, x = (np.bincount(which, column[is_known], len(keys)) for column in (table[:, PIXELS], x_sums))
+    return Regions(keys // 256, keys % 256, pixels.astype(np.int64), x / pixels)
 
 
 def _stray_problems(value: int, places: list[tuple[Sample, int]], labels: LabelSpace) -> Iterator[Problem]:

@@ -31,7 +31,8 @@ class Folder:
         self.root = root
         self.notes: list[str] = []
         start = len(os.path.join(root, ""))  # noqa: PTH118
-        files = self._without_results([path.as_posix()[start:] for path in visible_files(root)])
+        self._paths = {path.as_posix()[start:]: path for path in visible_files(root)}
+        files = self._without_results(list(self._paths))
         self.pictures = [file for file in files if self._is_picture(file)]
         """Images and masks."""
         self.photos = [file for file in self.pictures if not file.lower().endswith(ARRAY_SUFFIXES)]
@@ -45,7 +46,7 @@ class Folder:
         self.look = cache(self._look)
 
     def path(self, file: str) -> Path:
-        return self.root / file
+        return self._paths.get(file) or self.root / file
 
     def with_suffix(self, suffix: str) -> list[str]:
         return [file for file in self.others if file.lower().endswith(suffix)]
@@ -71,7 +72,8 @@ class Folder:
         by_folder = defaultdict(list)
         for file in files:
             by_folder[folder_of(file)].append(file)
-        results = [folder_of(file) for file in files if name_of(file) == Run(self.root).metrics.name and "/" in file]
+        metrics = f"/{Run(self.root).metrics.name}"
+        results = [folder_of(file) for file in files if file.endswith(metrics)]
         for folder, own in by_folder.items():
             if name_of(folder) in _RESULT_FOLDERS and not _holds_the_labels(folder, by_folder):
                 results += [folder] if all(origin_of(self.path(file)) for file in (own[0], own[-1])) else []
