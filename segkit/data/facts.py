@@ -11,6 +11,7 @@ from segkit.images import read_image
 from segkit.masks import MaskFile
 
 THUMBNAIL_SIDE = 16
+LONG_RUN = 10
 MAX_VALUES = 512
 """Of a mask with more values, only the commonest are recorded. The rest are noise, or the ids of objects."""
 
@@ -53,28 +54,40 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
     """Everything is counted over runs of equal pixels, of which a mask has far fewer than pixels."""
     height, width = mask.pixels.shape
     flat = mask.pixels.ravel()
-    is_start = np.empty(flat.size, bool)
-    np.not_equal(flat[1:], flat[:-1], out=is_start[1:])
-    is_start[::width] = True
-    starts = np.flatnonzero(is_start)
-    ends = np.append(starts[1:], flat.size)
+    is_edge = np.empty(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
+    is_edge[::width] = True
+    edges = np.flatnonzero(is_edge)
+    starts, ends = edges[:-1], edges[1:]
     lengths, runs = ends - starts, flat[starts]
-
-    middles = (starts + ends) >> 1
-    is_solid = (lengths >= 3) & (flat.take(middles + width, mode="clip") == runs)
-    has_same_above = flat.take(middles - width, mode="clip") == runs
-    # A line may also go on at a corner of its run. Few runs are left to ask about.
-    loose = np.flatnonzero(~has_same_above)
-    corners = np.array([starts[loose] - 1, starts[loose], ends[loose] - 1, ends[loose]]) - width
-    begins_piece = ~has_same_above | (starts < width)
-    begins_piece[loose] &= (flat.take(corners, mode="clip") != runs[loose]).all(0)
-    x_sums = lengths * (2 * (starts - starts // width * width) + lengths - 1) >> 1
-
     values, which = (np.arange(256), runs) if runs.dtype == np.uint8 else np.unique(runs, return_inverse=True)
-    which = which.astype(np.intp, copy=False)
-    columns = (lengths, begins_piece, lengths * (is_solid & has_same_above), x_sums)
-    table = np.array([mask.stored(values), *(np.bincount(which, own, len(values)) for own in columns)], np.int64).T
-    table = table[table[:, PIXELS] > 0]
+
+    def total(weights: np.ndarray | None, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return np.bincount(which[among], weights, len(values))
+
+    pixels = total(lengths)
+    x_sums = total(lengths * (starts % width + (lengths - 1) / 2))
+    pieces, solid = np.ones(len(values)), pixels
+    # Long runs, and many of them, are a region. Only the other values need a closer look.
+    is_doubtful = (pixels > 0) & (pixels < LONG_RUN * np.maximum(total(None), LONG_RUN))
+    if is_doubtful.any():
+        looked_at = np.flatnonzero(is_doubtful[which])
+        begins_piece, is_solid = _shapes_of_runs(flat, width, starts[looked_at], ends[looked_at])
+        pieces = np.where(is_doubtful, total(begins_piece, looked_at), pieces)
+        solid = np.where(is_doubtful, total(lengths[looked_at] * is_solid, looked_at), solid)
+
+    table = np.array([mask.stored(values), pixels, pieces, solid, x_sums], np.int64).T[pixels > 0]
     if len(table) > MAX_VALUES:
         table = table[np.argsort(-table[:, PIXELS], kind="stable")[:MAX_VALUES]]
     return MaskFacts((height, width), mask.is_lossy, mask.comment, table)
+
+
+def _shapes_of_runs(
+    flat: np.ndarray, width: int, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each run, whether nothing of its value touches it from above, and whether it lies inside a region."""
+    values, middles = flat[starts], (starts + ends) // 2
+    above = np.array([starts - 1, starts, ends - 1, ends, middles]) - width
+    has_same_above = flat.take(above, mode="clip") == values
+    has_same_below = flat.take(middles + width, mode="clip") == values
+    return ~has_same_above.any(0) | (starts < width), (ends - starts >= 3) & has_same_above[-1] & has_same_below
