@@ -84,6 +84,7 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str]
             faults.append(Problem(kind="nothing labelled", message=message))
         problems += [fault.model_copy(update={"stops_training": split in needed}) for fault in faults]
         problems += _absent_classes(split, found, dataset.labels)
+        problems += _repeats(split, found)
     if len(dataset.labels) < 2 and not any(problem.stops_training for problem in problems):
         message = f"The masks hold one class, '{dataset.labels.names[0]}', so there is nothing to learn. Check them."
         problems.append(Problem(kind="one class", message=message))
@@ -115,6 +116,14 @@ def _absent_classes(split: str, found: Survey, labels: LabelSpace) -> Iterator[P
         if not pixels:
             message = f"'{name}' has no pixel in the '{split}' split. Add examples if it should be learnt and scored."
             yield Problem(kind="absent class", message=message, stops_training=False)
+
+
+def _repeats(split: str, found: Survey) -> Iterator[Problem]:
+    first_with = {content: path for path, content in reversed(found.contents.items())}
+    if repeats := [path for path, content in found.contents.items() if first_with[content] != path]:
+        original = first_with[found.contents[repeats[0]]]
+        message = f"Images of '{split}' that repeat another, and so count twice: {len(repeats):,}. {repeats[0]} is {original}."
+        yield Problem(kind="repeated image", file=repeats[0], message=message, stops_training=False)
 
 
 def _leaks(surveys: dict[str, Survey]) -> Iterator[Problem]:
