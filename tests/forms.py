@@ -16,8 +16,8 @@ SPLITS = ["train"] * 4 + ["val"] * 2
 
 
 def boxes(index):
-    """Class, left, top, right and bottom, in the order drawn. They overlap."""
-    return [(1, 2 + index, 3, 30, 20 + index), (2, 20, 10 + index, 44 - index, 30)]
+    """Class, left, top, right and bottom, in the order drawn. They overlap, and the later is the smaller."""
+    return [(1, 2 + index, 3, 32, 20 + index), (2, 20, 10 + index, 44 - index, 30)]
 
 
 def truth(index):

@@ -55,11 +55,15 @@ def test_black_and_white_masks_are_two_classes(tmp_path, options):
     assert all(np.array_equal(mask, truth(index) == 2) for index, (_, mask) in masks.items())
 
 
-@pytest.mark.parametrize("files", [{}, {"classes.txt": "a\nb"}])
-def test_255_among_small_numbers_is_ignored(tmp_path, files):
-    labels, masks = read(write(tmp_path, encode=lambda mask: mask | white(mask), files=files))
-    assert len(labels) == 2
-    assert np.array_equal(masks[0][1], truth(0) | white(truth(0)))
+@pytest.mark.parametrize("files", [{}, {"classes.txt": "a\nb\nc"}])
+def test_255_among_class_numbers_is_ignored(tmp_path, files):
+    def with_a_gap(mask):
+        mask[12:18, 10:26] = 255
+        return mask
+
+    labels, masks = read(write(tmp_path, encode=with_a_gap, files=files))
+    assert len(labels) == 3
+    assert np.array_equal(masks[0][1], with_a_gap(truth(0)))
 
 
 def test_a_listed_class_is_a_class_until_a_key_ignores_it(tmp_path):
@@ -103,21 +107,23 @@ REFUSALS = {
     "ü 4.jpg has no mask": lambda root: shutil.rmtree(write(root) / "masks/val"),
     "ü 1.jpg cannot be read": lambda root: (write(root) / "images/train/ü 1.jpg").write_bytes(b""),
     "ü 1.json is not valid JSON": lambda root: (labelme(root) / "train/ü 1.json").write_text('{"shapes": ['),
-    "takes 1 to 255": one_mask(np.arange(384, dtype=np.uint16).repeat(4).reshape(32, 48)),
-    "data.ignore=255": lambda root: write(root, encode=lambda mask: np.array([0, 76, 255], np.uint8)[mask]),
-    "data.masks": lambda root: write(write(root), mask="labels/{split}/{n}.png"),
-    "data.images": lambda root: write(root, image="raw/{n}.jpg", mask="painted/{n}.png"),
-    "data.mask_suffix": lambda root: write(write(root, mask="masks/{split}/{n}_a.png"), mask="masks/{split}/{n}_b.png"),
+    "takes 1 to 255": lambda root: write(root, files={"classes.txt": "\n".join(f"c{n}" for n in range(256))}),
+    "could be a class or mean": lambda root: write(root, encode=lambda mask: np.array([0, 76, 255], np.uint8)[mask]),
+    "data.masks": lambda root: write(write(root, encode=np.flipud), mask="labels/{split}/{n}.png"),
+    "data.images": lambda root: write(write(root, image="raw/{n}.jpg", mask="painted/{n}.png"), "sharp/{n}.jpg", None),
+    "{id}_b": lambda root: write(
+        write(root, mask="masks/{split}/{n}_a.png", encode=np.flipud), mask="masks/{split}/{n}_b.png"
+    ),
     "data.layout": lambda root: write(labelme(root), image="{split}/{n}.jpg", mask="{split}/{n}_mask.png"),
     "data.class_list": lambda root: write(root, files={**LIST, "labels.txt": "a\nb\nc"}),
     "gives no colours": lambda root: write(root, encode=colored, files=LIST),
     "hold one class": lambda root: write(root, encode=np.zeros_like),
 }
 SETTLED_BY = {
-    "data.ignore=255": ["data.ignore=[]"],
+    "could be a class or mean": ["data.ignore=[]"],
     "data.masks": ["data.masks=labels"],
     "data.images": ["data.images=raw", "data.masks=painted"],
-    "data.mask_suffix": ["data.mask_suffix=_b"],
+    "{id}_b": ["data.mask_suffix=_b"],
     "data.layout": ["data.layout=masks"],
     "data.class_list": ["data.classes=x,y,z"],
     "gives no colours": ["data.values=[[0,0,0],[128,64,128],[20,220,60]]"],
@@ -152,7 +158,8 @@ def test_check_reports_all_problems_at_once(cli, tmp_path):
 def test_check_takes_a_single_image_counts_its_pixels_and_draws_a_sheet(cli, tmp_path):
     save(tmp_path / "data/test/images/a.png", picture(0))
     save(tmp_path / "data/test/masks/a.png", truth(0) | white(truth(0)))
-    report = json.loads(cli("check", "custom", "--data", tmp_path / "data", "--json", "--sheet", tmp_path / "s.jpg"))
+    options = ("--data", tmp_path / "data", "--json", "--sheet", tmp_path / "s.jpg")
+    report = json.loads(cli("check", "custom", "data.ignore=255", *options))
     assert report["images"] == 1
     assert [*(row["pixels"] for row in report["classes"]), report["ignored_pixels"]] == np.bincount(
         truth(0).flat
@@ -220,7 +227,7 @@ def test_the_run_records_its_choices_and_what_it_held_out(cli, run, tmp_path):
 def test_another_folder_is_matched_by_name(cli, run, tmp_path):
     def scores(name, order, mapping):
         files = {"classes.txt": "\n".join(order)}
-        write(tmp_path / name, "images/{n}.png", "masks/{n}.png", lambda mask: np.uint8(mapping)[mask], files)
+        write(tmp_path / name, "images/{n}.jpg", "masks/{n}.png", lambda mask: np.uint8(mapping)[mask], files)
         return segkit.evaluate(run, data=tmp_path / name)
 
     plain = scores("plain", NAMES, [0, 1, 2])

@@ -15,7 +15,7 @@ def test_in_a_browser_it_asks_for_nothing_and_names_stay_text(cli, camvid, demo,
     cli("report", run, demo, "--out", tmp_path / "both.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER, args=["--disable-quic"])
-        for path, pictures in ((run / "report.html", 9), (tmp_path / "both.html", 16)):
+        for path, pictures in ((run / "report.html", 10), (tmp_path / "both.html", 18)):
             page, events = browser.new_page(viewport={"width": 380, "height": 800}), []
             for kind in ("console", "pageerror", "dialog", "request"):
                 page.on(kind, lambda event, events=events: events.append(getattr(event, "url", event)))

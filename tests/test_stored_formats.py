@@ -2,6 +2,8 @@
 
 format-1.tar.xz was written by segkit 0.1.0 and is never made again: generated data, a run stopped after step 2 of 4,
 its ONNX export, and the probabilities that 0.1.0 gave. Each tensor repeats a few values, so that it compresses.
+format-1-custom.tar.xz is such a run on a COCO folder with no validation split, overlapping objects and an unused
+category, which 0.1.0 read otherwise than a new run would.
 """
 
 import tarfile
@@ -38,3 +40,20 @@ def test_a_stopped_run_goes_on_as_it_would_have(stored, cli):
         load_file(stored / "run/last.safetensors")["head.classifier.bias"], expected["bias"], atol=1e-4
     )
     assert (stored / "run/report.html").stat().st_size
+
+
+@pytest.mark.parametrize("folder", ["images", "renamed"])
+def test_a_run_on_a_custom_folder_keeps_its_table_and_its_held_out_images(tmp_path, cli, folder):
+    with tarfile.open(Path(__file__).with_name("format-1-custom.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def scored():
+        return {row["name"]: row["pixels"] for row in segkit.evaluate(tmp_path / "run")["classes"]}
+
+    (tmp_path / "data/images").rename(tmp_path / "data" / folder)
+    assert scored() == {"background": 140, "things": 0, "tile": 8, "wall": 108}
+    (tmp_path / "data" / folder).rename(tmp_path / "data/images")
+    for _ in range(2):  # the second time, from what this release stored
+        cli("train", tmp_path / "run", "--resume", "--device=cpu", "--precision=fp32")
+        assert scored() == {"background": 140, "things": 0, "tile": 8, "wall": 108}
+    assert [line["step"] for line in metrics(tmp_path / "run")] == [1, 2, 3, 4]

@@ -122,7 +122,7 @@ def _repeats(split: str, found: Survey) -> Iterator[Problem]:
     first_with = {content: path for path, content in reversed(found.contents.items())}
     if repeats := [path for path, content in found.contents.items() if first_with[content] != path]:
         original = first_with[found.contents[repeats[0]]]
-        message = f"Images of '{split}' that repeat another, and so count twice: {len(repeats):,}. {repeats[0]} is {original}."
+        message = f"{repeats[0]} is {original}. Images of '{split}' that so count twice: {len(repeats):,}."
         yield Problem(kind="repeated image", file=repeats[0], message=message, stops_training=False)
 
 

@@ -127,7 +127,7 @@ class _Session:
         config, plan = self.plan.config, self.plan
         self.run.write_config(dump_config(config))
         write_atomically(self.run.contact_sheet, encode_jpeg(plan.contact_sheet), sync=False)
-        if plan.held_out and not (done and self.run.held_out.exists()):
+        if plan.card.held_out and not (done and self.run.held_out.exists()):
             write_atomically(self.run.held_out, os.fsencode("".join(f"{sample.id}\n" for sample in plan.validation)))
         self.journal = stack.enter_context(closing(Journal(self.run, done, self.config.tensorboard)))
         say(

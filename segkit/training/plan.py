@@ -40,13 +40,9 @@ class Plan:
     """Of each class, in the training split."""
     fingerprints: tuple[str, ...]
     """Of the data. The first is stored, and any lets a run continue."""
-    held_out: tuple[str, ...]
+    card: Card
     class_weights: torch.Tensor
     contact_sheet: np.ndarray
-
-    @property
-    def card(self) -> Card:
-        return Card(self.config, self.labels, self.held_out)
 
 
 def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None) -> Plan:
@@ -70,6 +66,8 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
         config = with_sides_checked(config, findings)
     _check_batch(config)
     scored_classes(config, labels)
+    # A resumed run keeps the table that it began with, though the folder may now number the same classes otherwise.
+    card = Card(config, resumed.labels if resumed else labels, dataset.held_out)
     return Plan(
         config,
         labels,
@@ -77,8 +75,8 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
         validation,
         findings.surveys[splits[0]].sizes,
         pixels,
-        fingerprints(training, findings, resumed.labels if resumed and config.data.format == "custom" else labels),
-        dataset.held_out,
+        fingerprints(training, findings, card.labels),
+        card,
         class_weights(config, pixels),
         sheet_of_samples(dataset, findings),
     )

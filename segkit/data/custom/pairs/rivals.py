@@ -35,7 +35,9 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
     drawn = [source for source in sources if not source.is_predicted]
     drawn = [source for source in drawn if not source.is_by_product] or drawn
     sources = drawn + [source for source in predicted if not any(are_rivals(source, other) for other in drawn)]
-    sources.sort(key=lambda source: (-len(source.image_files), not is_named_mask(source), len(source.masks)))
+    sources.sort(
+        key=lambda source: (-len(source.image_files), not is_named_mask(source), len(source.masks), source.masks)
+    )
 
     reasons: dict[str, Callable[[Source, Source], bool]] = {
         "": _is_part_of,

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from segkit.data.custom.folder import Folder, folder_of, split_suffix
@@ -26,6 +28,10 @@ PAIRS_LOOKED_AT = 5
 FAILURES_IN_A_FOLDER = 4
 MOST_FAILURES = 100
 MOST_RULES = 400
+
+# Whether the image's own words, and the mask's, become `*`.
+_NO_WILDCARDS = (False, False)
+_WILDCARDS = ((False, True), (True, False), (True, True))
 
 
 class Found(NamedTuple):
@@ -86,6 +92,7 @@ class _Search:
         self.paired_images: set[str] = set()
         self.images: set[str] = set()
         self.failures = 0
+        self._pair = lru_cache(16)(self._pair_anew)
 
     def go_through(self, files: list[str]) -> None:
         if self.failures >= MOST_FAILURES:
@@ -112,46 +119,47 @@ class _Search:
         return 0
 
     def _learn_from(self, mask: str) -> bool:
-        """After the first rule, it looks on for other pictures of the same scenes, which could be the images too."""
-        has_rule, tried = False, 0
+        """`4_1st.png` may go with `4.png` or with `1.png`, so each such rule is tried, and the widest is taken."""
+        examples = list(islice(self._examples_for(mask), PHOTOS_TRIED))
+        rivals = [example for example in examples if example.shares_whole_name and example.stems != examples[0].stems]
+        found = [rule for example in [*examples[:1], *rivals] if (rule := self._rule_from(example, _NO_WILDCARDS))]
+        best = max(found, key=lambda own: len(own[1].masks), default=None)
+        if not best or len(best[1].masks) == 1:  # wildcards are for words that are in no other pair
+            wider = (self._rule_from(example, own) for own in (_NO_WILDCARDS, *_WILDCARDS) for example in examples)
+            best = next((own for own in wider if own and len(own[1].masks) > 1), best)
+        if not best:
+            return False
+        self._keep(*best, is_first_choice=True)
+        # Other pictures of the same scenes could be the images too.
+        for example in examples:
+            if example.files[0] not in self.images and (other := self._rule_from(example, _NO_WILDCARDS)):
+                self._keep(*other, is_first_choice=False)
+        return True
+
+    def _examples_for(self, mask: str) -> Iterator[Example]:
         for image in self.index.most_like(mask, PARTNERS):
-            if image in self.masks or (has_rule and image in self.images):
-                continue
             example = Example(image, mask, self.folder.splits)
-            if not (example.is_possible() and self.judge.accepts(image, mask)):
-                continue
-            if best := self._best_rule(example):
-                rule, pairing = best
-                self.found.append(Found(rule, pairing, not has_rule))
-                self.masks.update(file for _, file in pairing.pairs())
-                self.paired_images.update(pairing.masks)
-                self.images.update(pairing.images)
-                has_rule = True
-            tried += 1
-            if tried == PHOTOS_TRIED:
-                break
-        return has_rule
+            if image not in self.masks and example.is_possible() and self.judge.accepts(image, mask):
+                yield example
 
-    def _best_rule(self, example: Example) -> tuple[Rule, Pairing] | None:
-        """Wildcards are tried only where the example's own words are in no other pair."""
-        alone, seen = None, set()
-        for wildcards in ((False, False), (False, True), (True, False), (True, True)):
-            for rule in example.rules(wildcards):
-                if rule in seen or rule.images == rule.masks:
-                    continue
-                seen.add(rule)
-                pairing = self._pair(rule)
-                if _is_ambiguous(pairing) or example.files not in pairing.pairs():
-                    continue
-                if len(pairing.masks) > 1:
-                    is_right = self._looks_right(pairing, example.shares_whole_name and not any(wildcards))
-                    return self._narrowed(rule, pairing) if is_right else alone
-                if not alone and (example.shares_whole_name or len(self.folder.pictures) <= 2):
-                    alone = self._narrowed(rule, pairing)
-                break
-        return alone
+    def _keep(self, rule: Rule, pairing: Pairing, is_first_choice: bool) -> None:
+        self.found.append(Found(rule, pairing, is_first_choice))
+        self.masks.update(file for _, file in pairing.pairs())
+        self.paired_images.update(pairing.masks)
+        self.images.update(pairing.images)
 
-    def _pair(self, rule: Rule) -> Pairing:
+    def _rule_from(self, example: Example, wildcards: tuple[bool, bool]) -> tuple[Rule, Pairing] | None:
+        """The widest that is not ambiguous, if its pairs look right. A single pair must share a whole name."""
+        is_by_whole_name = example.shares_whole_name and not any(wildcards)
+        for rule in dict.fromkeys(example.rules(wildcards)):
+            pairing = self._pair(rule)
+            if not _is_ambiguous(pairing) and example.files in pairing.pairs():
+                has_support = len(pairing.masks) > 1 or is_by_whole_name or len(self.folder.pictures) <= 2
+                is_right = has_support and self._looks_right(pairing, is_by_whole_name)
+                return self._narrowed(rule, pairing) if is_right else None
+        return None
+
+    def _pair_anew(self, rule: Rule) -> Pairing:
         return pair(self.folder, Pattern(rule.images, self.folder), Pattern(rule.masks, self.folder), self.labels)
 
     def _looks_right(self, pairing: Pairing, is_by_whole_name: bool) -> bool:
