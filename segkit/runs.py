@@ -140,7 +140,7 @@ def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as lock:
         try:
-            # Unlike flock, this is not inherited by loader workers, so it ends with the process however that dies.
+            # Unlike flock, this is not inherited by a child, so it ends with the process however that dies.
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             raise InputError(f"Another trainer is using {folder}. Stop it, or choose another --out.") from None

@@ -2,9 +2,10 @@ import json
 
 import pytest
 import torch
-from generated import TINY, finish, live_weights, start
+from generated import TINY, finish, live_model, live_weights, start
 
 import segkit
+from segkit.training.step import share_batch_norm
 
 
 def test_processes_and_accumulation_give_the_single_process_gradient(camvid, tmp_path):
@@ -37,3 +38,15 @@ def test_evaluation_is_the_same_on_any_number_of_processes(camvid, tmp_path):
     assert one == two == three
     assert one["images"] == 7
     assert 0 < one["pixel_accuracy"] < 1
+
+
+@pytest.mark.parametrize("encoder", ["test_resnet", "test_efficientnet", "mobilenetv3_small_050", "regnetx_002"])
+def test_a_model_converted_for_several_gpus_computes_the_same(encoder):
+    model, _ = live_model("fcn", encoder=encoder)
+    images = torch.rand(2, 3, 64, 64)
+    with torch.no_grad():
+        expected, names = model(images), list(model.state_dict())
+        share_batch_norm(model)
+        assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())
+        torch.testing.assert_close(model(images), expected)
+    assert list(model.state_dict()) == names

@@ -12,8 +12,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from multiprocessing.reduction import DupFd
-from typing import Any
 
 import numpy as np
 
@@ -76,14 +74,6 @@ class SampleCache:
     @cached_property
     def _bytes(self) -> np.ndarray:
         return np.frombuffer(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
-
-    # Workers that are spawned, and not forked, are handed the open file.
-    def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"descriptor": DupFd(self.descriptor)}
-        return {key: value for key, value in state.items() if key != "_bytes"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, descriptor=state["descriptor"].detach())
 
 
 def _shared_file(size: int) -> int:

@@ -1,22 +1,18 @@
 """The endless training stream. Position p in it is a function of the seed and p, so a run can start anywhere."""
 
-import signal
+import threading
 from collections.abc import Generator
 from functools import lru_cache
-from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from segkit import distributed
 from segkit.config import Config
 from segkit.data.cache import SampleCache
 from segkit.data.transforms import Augmentation
-from segkit.errors import InputError
-from segkit.threads import cores
+from segkit.threads import cores, map_ahead
 
 Batch = tuple[Tensor, Tensor]
 """uint8 images [B,H,W,3] and classes [B,H,W]."""
@@ -27,12 +23,19 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
 
 
-class Stream(Dataset[Batch | InputError]):
+class _PerThread(threading.local):
+    """An augmentation holds its random state, so each thread builds its own."""
+
+    def __init__(self, config: Config) -> None:
+        self.augmentation = Augmentation(config)
+
+
+class Stream:
     """Item s is this process's share of the batch of step s, counting from 1."""
 
     def __init__(self, samples: SampleCache, config: Config) -> None:
         self.samples, self.seed = samples, config.seed
-        self.augmentation = Augmentation(config)
+        self.per_thread = _PerThread(config)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
         self.offsets = range(distributed.rank() * share, (distributed.rank() + 1) * share)
@@ -40,39 +43,25 @@ class Stream(Dataset[Batch | InputError]):
     def crop_at(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         epoch, index = divmod(position, len(self.samples))
         image, mask = self.samples[_epoch_order(self.seed, epoch, len(self.samples))[index]]
-        return self.augmentation(image, mask, np.random.default_rng([self.seed, 1, position]))
+        return self.per_thread.augmentation(image, mask, np.random.default_rng([self.seed, 1, position]))
 
-    def __getitem__(self, step: int) -> Batch | InputError:
-        try:
-            images, masks = zip(*(self.crop_at((step - 1) * self.batch_size + i) for i in self.offsets), strict=True)
-        except InputError as error:
-            return error  # raised in a worker, it would come back wrapped in a traceback
+    def __getitem__(self, step: int) -> Batch:
+        images, masks = zip(*(self.crop_at((step - 1) * self.batch_size + i) for i in self.offsets), strict=True)
         return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(masks))
 
     def batches(self, steps: range, workers: int | None, device: torch.device) -> Generator[Batch, None, None]:
+        """The workers are threads, as decoding and OpenCV release the GIL.
+
+        Processes would need room in /dev/shm and a `__main__` guard in the caller's script, and can outlive it.
+        """
         if workers is None:  # on a CPU, the model needs the cores more
             workers = min(cores() // 8 if device.type == "cpu" else cores() - 1, 12)
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=steps,
-            num_workers=workers,
-            pin_memory=device.type == "cuda",
-            worker_init_fn=_start_worker,
-        )
-        iterator: Any = iter(loader)
-        try:
-            for batch in iterator:
-                if isinstance(batch, InputError):
-                    raise batch
-                yield batch[0], batch[1]
-        finally:
-            if workers:  # they ignore the signal with which Python would end them at exit
-                iterator._shutdown_workers()
 
+        def load(step: int) -> Batch:
+            images, masks = self[step]
+            if device.type != "cuda":
+                return images, masks
+            with torch.cuda.device(device):  # a new thread would otherwise open a context on the first GPU
+                return images.pin_memory(), masks.pin_memory()
 
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(0)
-    # Ctrl-C and schedulers signal the workers too. They must live until the trainer has saved.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        yield from map_ahead(load, steps, workers) if workers else map(load, steps)

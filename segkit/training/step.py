@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
@@ -37,12 +38,17 @@ class _Outputs(nn.Module):
         return self.model.outputs(images)
 
 
+def share_batch_norm(model: nn.Module) -> None:
+    """Normalise over all processes' images. torch's own conversion drops the activation inside timm's BatchNorms."""
+    convert_sync_batchnorm(model)
+
+
 class Learner:
     def __init__(self, model: Segmenter, config: Config, class_weights: Tensor, hardware: Hardware) -> None:
         self.seed, self.config, self.hardware = config.seed, config.train, hardware
         together = distributed.world_size() > 1
         if together and hardware.device.type == "cuda":  # torch has it only there
-            nn.SyncBatchNorm.convert_sync_batchnorm(model)
+            share_batch_norm(model)
         resnet.fuse_bottlenecks(model.encoder)
         fuse_chains(model)
         if self.config.checkpoint_activations:
