@@ -1,6 +1,7 @@
 """Classes, their colours, and the one table from a mask's raw values to classes."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
@@ -144,7 +145,7 @@ def match_names(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
     """The index in `others` of each name that it has too. Letter case and separators count only to break a tie."""
 
     def plain(name: str) -> str:
-        return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+        return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())
 
     exact = {name: index for index, name in enumerate(others)}
     loose = {plain(name): index for index, name in enumerate(others)}

@@ -101,7 +101,7 @@ def _shape(region: dict[str, Any], size: Size | None) -> Shape:
         raise ValueError(f"a region has {len(names)} labels, and needs one")
     name = str(names[0]).strip()
     if "rle" in region:
-        return Shape(name, _cover_brush, bytes(region["rle"]))
+        return Shape(name, _cover_brush, bytes(map(int, region["rle"])))
     if "imageDataURL" in region:
         return Shape(name, _cover_bitmask, region["imageDataURL"])
     if "points" in region:

@@ -48,7 +48,7 @@ class Shape(NamedTuple):
 
 def cover_polygons(polygons: Sequence[Sequence[float]], size: Size) -> Patch:
     """Each polygon is x, y, x, y ... in pixels. It covers the pixels whose centres it holds, as in COCO."""
-    polygons = [points for points in polygons if len(points) >= 6]  # pycocotools takes 4 numbers for a box
+    polygons = [list(map(float, points)) for points in polygons if len(points) >= 6]  # 4 would be taken for a box
     if not polygons:
         return NOTHING
     if not all(max(map(abs, points)) <= 10 * sum(size) for points in polygons):

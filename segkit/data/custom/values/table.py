@@ -23,6 +23,8 @@ def naming_from(config: DataConfig) -> Naming:
 
 def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], counts_from: int) -> Naming:
     """Shapes name their classes or, as in YOLO, number them from `counts_from`."""
+    if not entries:
+        _ask_about_spellings(drawn)
     names = list(drawn)
     listed = [entry.name for entry in entries]
     matches = match_names(drawn, listed)
@@ -37,6 +39,23 @@ def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], counts_from: i
     names = [listed[matches[value]] if value in matches else name for value, name in enumerate(names)]
     names = [names[0] if is_background(name) else name for name in names]
     return dict(enumerate(names)) | {IGNORE: IGNORED_NAME}
+
+
+def _ask_about_spellings(drawn: Sequence[str]) -> None:
+    """Names are often typed anew for each shape."""
+    distinct: list[str] = []
+    twins = []
+    for name in drawn:
+        if match := match_names([name], distinct):
+            twins.append(f"'{distinct[match[0]]}' and '{name}'")
+        else:
+            distinct.append(name)
+    if twins:
+        readings = [
+            Reading("They are one class.", {"classes": distinct}),
+            Reading("They differ.", {"classes": list(drawn)}),
+        ]
+        raise Choice(f"The annotations use names that differ only in case or spacing: {some(twins, 3)}.", readings)
 
 
 def _by_number(entries: Sequence[Entry], used: list[int], counts_from: int) -> dict[int, str]:
