@@ -15,7 +15,7 @@ from PIL.PngImagePlugin import PngImageFile
 
 from segkit.errors import InputError
 from segkit.images import MAX_PIXELS, open_image
-from segkit.labels import COLOR
+from segkit.labels import COLOR, runs_of
 
 # The fields of a stored value, above the 25 bits of a raw one.
 RAW_BITS = 2 * COLOR - 1
@@ -48,7 +48,8 @@ class MaskFile:
     def raw(self, encoding: str = "indices") -> np.ndarray:
         if encoding == "indices" and self.pixels.dtype != np.int64:
             return self.pixels
-        return decode(self.stored(self.pixels), encoding)
+        runs, lengths = runs_of(self.pixels)
+        return decode(self.stored(runs), encoding).repeat(lengths).reshape(self.pixels.shape)
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -64,15 +65,20 @@ def decode(stored: np.ndarray, encoding: str) -> np.ndarray:
     if encoding == "indices":
         return np.where(stored & IN_PALETTE, stored >> INDEX_SHIFT, raw)
     if encoding == "fractions":
-        return np.where(stored == 1, 255, raw)
+        return np.where(stored == 1, 255, raw) if stored[stored < FRACTION].max(initial=0) <= 1 else raw
     alpha = alpha_of(stored)
     if encoding == "alpha":
         return np.where(raw >= COLOR, alpha, raw)
     colors = np.where(raw <= 255, COLOR | raw * 0x010101, raw)
     if encoding == "colors":
         return colors
-    is_painted = alpha > alpha.max() // 2  # a brush's soft edge counts up to half its opacity
-    return np.where(is_painted, colors, 0)
+    if (stored == COLOR | 0xFFFFFF).all():  # an empty layer that was saved without its transparency
+        return np.zeros_like(stored)
+    # A brush's soft edge counts up to half of that colour's opacity.
+    distinct, which = np.unique(colors, return_inverse=True)
+    opacity = np.zeros(len(distinct), np.int64)
+    np.maximum.at(opacity, which, alpha)
+    return np.where(alpha > np.maximum(opacity[which] // 2, alpha.max() // 8), colors, 0)
 
 
 def alpha_of(stored: np.ndarray) -> np.ndarray:
@@ -100,11 +106,17 @@ def read_mask_file(path: Path) -> MaskFile:
     with open_image(path) as image:
         if isinstance(image, PngImageFile) and str(image.tile[0][3]).startswith(("RGB;16", "RGBA;16")):
             return MaskFile(_from_numbers(_read_wide_png(path), path))
-        is_lossy = image.format in _LOSSY_FORMATS
+        is_lossy = image.format in _LOSSY_FORMATS or (image.format == "WEBP" and not _is_lossless_webp(path))
         comment = image.info.get("comment", "")
         ImageOps.exif_transpose(image, in_place=True)
         pixels, palette = _from_picture(image, path)
     return MaskFile(pixels, palette, is_lossy, comment if isinstance(comment, str) else "")
+
+
+def _is_lossless_webp(path: Path) -> bool:
+    """Pillow does not say. The chunk of pixels is called VP8L, and follows at most a colour profile."""
+    with path.open("rb") as file:
+        return b"VP8L" in file.read(1 << 16)
 
 
 def _from_picture(image: Image.Image, path: Path) -> tuple[np.ndarray, np.ndarray | None]:

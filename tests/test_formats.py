@@ -145,6 +145,12 @@ def test_two_annotators_are_a_question(tmp_path):
     assert (first, second["red"]) == (NAMED, THREE[1] - 240)
 
 
+def test_two_spellings_of_a_name_are_a_question(tmp_path):
+    path = run_lengths(pairs(tmp_path, label=None)) / "train.csv"
+    path.write_text(path.read_text().replace("red", "Red", 1))
+    assert list(map(counts, offered(tmp_path))) == [THREE, [THREE[0], THREE[1] - 240, THREE[2], 240]]
+
+
 def test_brush_files_alone_ask_for_the_tasks(tmp_path):
     assert "Export the project as JSON too" in check(brush_files(pairs(tmp_path, label=None), False))["said"]
 

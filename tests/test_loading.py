@@ -1,5 +1,6 @@
 """Loading needs no shared memory and no `__main__` guard, and leaves no process behind."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,9 +29,8 @@ def start_script(folder, data, method, *keys, more="", prefix=()):
 
 
 def can_mount():
-    return (
-        sys.platform == "linux" and not subprocess.run([*SMALL_SHARED_MEMORY, "true"], capture_output=True).returncode
-    )
+    probe = [*SMALL_SHARED_MEMORY, "true"]
+    return bool(shutil.which("unshare")) and not subprocess.run(probe, capture_output=True).returncode
 
 
 def test_an_unguarded_script_trains_under_spawn_with_batches_larger_than_shared_memory(camvid, tmp_path):

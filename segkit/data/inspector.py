@@ -21,7 +21,7 @@ from segkit.labels import LabelSpace
 from segkit.masks import MaskFile
 from segkit.threads import map_ahead
 
-VERSION = 3
+VERSION = 4
 FILES_A_TASK = 16
 
 

@@ -22,6 +22,7 @@ _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
 _CLASS_LIST = re.compile(
     r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
 )
+_ABOUT_IMAGES = re.compile(rb"\.(png|jpe?g|tiff?|bmp)\b|encodedpixels|(\d+ ){7}", re.IGNORECASE)
 
 
 class Folder:
@@ -39,9 +40,7 @@ class Folder:
         """The pictures that can be images."""
         self.splits = SplitWords(config, {name for folder in set(map(folder_of, files)) for name in folder.split("/")})
         pictures = set(self.pictures)
-        self.class_lists = [
-            file for file in files if file not in pictures and _CLASS_LIST.fullmatch(plain(name_of(file)))
-        ]
+        self.class_lists = [file for file in files if file not in pictures and self._is_class_list(file)]
         self.others = [file for file in files if file not in pictures and file not in self.class_lists]
         self.look = cache(self._look)
 
@@ -66,6 +65,13 @@ class Folder:
                 return True
         except InputError:
             return False
+
+    def _is_class_list(self, file: str) -> bool:
+        """A labels.csv may also list the images, with their masks."""
+        if not _CLASS_LIST.fullmatch(plain(name_of(file))):
+            return False
+        with self.path(file).open("rb") as content:
+            return not _ABOUT_IMAGES.search(content.read(4096))
 
     def _without_results(self, files: list[str]) -> list[str]:
         """Runs and predictions below the folder are no data, except predictions in its own masks/."""

@@ -13,9 +13,9 @@ from segkit.data.custom.values.census import Census, Masks
 from segkit.data.custom.values.encoding import propose_encoding
 from segkit.data.custom.values.lists import find_class_list
 from segkit.data.custom.values.naming import Naming
-from segkit.data.custom.values.noise import soft_pair_threshold
-from segkit.data.custom.values.predictions import Prediction, as_prediction, with_own_table
+from segkit.data.custom.values.own_tables import OwnTable, lists_beside_masks, of_prediction, with_own_table
 from segkit.data.custom.values.proposal import comparable, propose_values, remedies_for_strays, stray_readings
+from segkit.data.custom.values.soft_pair import soft_pair_threshold
 from segkit.data.custom.values.table import (
     format_values,
     in_terms_of,
@@ -40,7 +40,7 @@ class Labelling:
     """With the value keys that were inferred."""
     labels: LabelSpace
     census: Census
-    predictions: dict[Path, Prediction]
+    own_tables: dict[Path, OwnTable]
     """By image."""
     notes: list[str] = field(default_factory=list)
     remedies: list[Reading] = field(default_factory=list)
@@ -49,29 +49,34 @@ class Labelling:
     def decoded(self, samples: Sequence[Sample]) -> list[Sample]:
         config = self.config
         decoding = Decoding(config.mask_frame, config.encoding or "indices", config.threshold, config.strays)
-        predicted = [sample for sample in samples if sample.image in self.predictions]
-        own = {sample.image: sample for sample in map_ahead(self._with_own_table, predicted)}
+        others = [sample for sample in samples if sample.image in self.own_tables]
+        own = {sample.image: sample for sample in map_ahead(self._with_own_table, others)}
         return [own.get(sample.image) or replace(sample, decoding=decoding) for sample in samples]
 
     def _with_own_table(self, sample: Sample) -> Sample:
-        return with_own_table(sample, self.predictions[sample.image], self.labels, self.config)
+        return with_own_table(sample, self.own_tables[sample.image], self.labels, self.config)
 
 
 def settle_labels(
     masks: Masks, drawn_names: Sequence[str], folder: Folder, config: DataConfig, trained: Trained | None
 ) -> Labelling:
-    predictions = {sample.image: own for sample, facts in masks if facts.comment and (own := as_prediction(facts))}
-    masks = [(sample, facts) for sample, facts in masks if sample.image not in predictions]
-    listed, notes = _class_list(folder, config)
+    own_tables = {sample.image: own for sample, facts in masks if facts.comment and (own := of_prediction(facts))}
+    if not drawn_names and not config.class_list and (own_lists := lists_beside_masks(masks, folder)):
+        own_tables |= own_lists
+        names = dict.fromkeys(name for own in own_lists.values() for name in own.names)
+        listed, notes = [Entry(name) for name in names], ["Each mask is read by the class list in its own folder."]
+    else:
+        listed, notes = _class_list(folder, config)
+    masks = [(sample, facts) for sample, facts in masks if sample.image not in own_tables]
     entries = [Entry(name) for name in config.classes] if config.classes else listed
     if drawn_names:
         config = with_keys(config, dict.fromkeys(["encoding", "threshold", "strays"]))
         census = Census.of(masks, "indices")
-        naming = name_drawings(drawn_names, entries, counts_from=0 if config.layout == "yolo" else 1)
+        naming = name_drawings(drawn_names, entries, config.layout)
         order = [entry.name for entry in entries]
     else:
-        if not (entries or masks) and predictions:
-            entries = [Entry(name) for name in next(iter(predictions.values())).origin.names]
+        if not (entries or masks) and own_tables:
+            entries = [Entry(name) for name in next(iter(own_tables.values())).names]
         config, census, naming = _from_values(masks, entries, listed, config, trained)
         order = list(config.classes or (trained.labels.names if trained else ()))
         notes += [] if entries or trained else _rare_values(census, naming)
@@ -80,7 +85,7 @@ def settle_labels(
     labels = label_space(naming, order, listed)
     if trained:
         labels = in_terms_of(trained.labels, labels, census.values, config)
-    labelling = Labelling(config, labels, census, predictions, notes)
+    labelling = Labelling(config, labels, census, own_tables, notes)
     shown = census.values
     if config.threshold:
         notes.append(f"The masks are read as black and white, with white from {config.threshold} up.")
@@ -114,7 +119,7 @@ def _from_values(
     expected = _as_entries(config, trained) or entries or listed
     # A run that recorded no encoding is of release 0.1, which knew only one.
     is_own = bool(trained and trained.is_own_folder)
-    encoding = config.encoding or ("indices" if is_own else propose_encoding(masks, expected))
+    encoding = config.encoding or ("indices" if is_own else propose_encoding(masks, expected, config))
     config = with_keys(config, {"encoding": encoding})
     census = comparable(Census.of(masks, encoding), expected, config)
     if trained and not (config.values or config.threshold):

@@ -21,7 +21,7 @@ _MASK_WORD = re.compile(
 )
 _BY_PRODUCT = re.compile(
     r"segmentation ?object|visuali[sz]ations?|\b(vi[sz]|overlays?|previews?|thumbnails?|thumbs|instances?|depths?"
-    r"|preds?|predict(ed|ions?)?)\b"
+    r"|results?|edges?|preds?|predict(ed|ions?)?)\b"
 )
 
 
@@ -56,6 +56,11 @@ def says_mask(words: Iterable[str]) -> bool:
     return any(map(_MASK_WORD.fullmatch, words))
 
 
+def says_empty(words: Iterable[str]) -> bool:
+    """As in a folder of the images that have no defect."""
+    return not {"good", "normal", "ok", "negative", "negatives", "healthy", "empty", "backgrounds"}.isdisjoint(words)
+
+
 def says_by_product(words: Iterable[str]) -> bool:
     """Such as overlays or predictions: pictures that belong to an image, and are neither it nor its labels."""
     return bool(_BY_PRODUCT.search(" ".join(words)))
@@ -65,6 +70,8 @@ def could_be_classes(names: Iterable[str]) -> bool:
     """`dent` and `stain` could. `patient01` and `patient02`, or `a` and `b`, could not."""
     names = set(names)
     stems = {" ".join(word for word in plain_words(name) if len(word) > 1 and word.isalpha()) for name in names}
+    if len(names) > 1 and all(re.fullmatch(r"(?i)(class|label|category)[ _-]?\d+", name) for name in names):
+        return True
     return 1 < len(names) == len(stems - {""}) and not any(re.search(r"\d{3}", name) for name in names)
 
 

@@ -120,7 +120,8 @@ class ShapeDrawing:
             layers = [(self._cover(shape, size), shape) for shape in shapes]
         if self.style.overlap == "smaller":
             layers.sort(key=lambda layer: -np.count_nonzero(layer[0].covered))
-        layers.sort(key=lambda layer: layer[1].is_outline)  # a box never hides an outline
+        elif self.style.boxes == "ignore":  # so that a box never hides its own object's outline
+            layers.sort(key=lambda layer: layer[1].is_outline)
         canvas = np.zeros(size, np.uint8)
         for patch, shape in layers:
             patch.paint(canvas, self.style.value_of(shape))

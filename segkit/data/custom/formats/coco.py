@@ -77,11 +77,18 @@ def _shape(item: dict[str, Any], name: str) -> Shape | None:
     elif len(polygons) > 2 and all(len(points) == 2 for points in polygons):
         polygons = [np.ravel(polygons).tolist()]
     if any(len(points) >= 6 for points in polygons):
-        return Shape(name, cover_polygons, polygons)
+        return Shape(name, _cover_outline, polygons)
     left, top, width, height = item.get("bbox") or (0, 0, 0, 0)
     if any(polygons) or not (width and height):  # an outline of one or two points has no inside
         return None
     return Shape(name, cover_polygons, [box(left, top, left + width, top + height).ravel().tolist()], is_outline=False)
+
+
+def _cover_outline(polygons: list[list[float]], size: Size) -> Patch:
+    """Some converters leave the coordinates as shares of the image. In pixels, those would cover nothing."""
+    if all(0 <= float(number) <= 1 for points in polygons for number in points):
+        polygons = [(np.array(points, float).reshape(-1, 2) * size[::-1]).ravel().tolist() for points in polygons]
+    return cover_polygons(polygons, size)
 
 
 def _cover_run_lengths(outline: dict[str, Any], size: Size) -> Patch:

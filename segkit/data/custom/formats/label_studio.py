@@ -97,9 +97,9 @@ def _annotation(image: str, regions: list[Any], author: object) -> Annotation:
 def _shape(region: dict[str, Any], size: Size | None) -> Shape:
     """Its coordinates are percentages of the width and height."""
     names = [name for key, value in region.items() if key.endswith("labels") for name in value]
-    if len(names) != 1:
-        raise ValueError(f"a region has {len(names)} labels, and needs one")
-    name = str(names[0]).strip()
+    if len(names) > 1:
+        raise ValueError(f"a region has the labels {names}, and a pixel can have only one")
+    name = str(names[0]).strip() if names else "no_label"  # as Label Studio's own exports call it
     if "rle" in region:
         return Shape(name, _cover_brush, bytes(map(int, region["rle"])))
     if "imageDataURL" in region:

@@ -26,14 +26,17 @@ from segkit.images import read_image
 _HEADINGS = {
     "runs": (
         r"encodedpixels|rle(mask|masks|encoding)?|maskrle|runlengths?|encoding",
-        r"segmentation|annotation|pixels",
+        r"segmentation|annotation|pixels|masks?|runs",
     ),
     "image": (r"(image|img|file)(id|name|path)?(classid|label)?", r"id|name"),
-    "class": (r"(class|category|label)(name|id)?|celltype|organ",),
+    "class": (
+        r"(class(es)?|category|labels?)(name|id)?",
+        r".*(class|category|type|kind)(name|id)?|organ|object|defect",
+    ),
     "height": (r"(image|img)?height",),
     "width": (r"(image|img)?width",),
 }
-_RUNS = re.compile(rb"[,;\t\"']\s?\d+ \d+( \d+ \d+)*\s?[,;\t\"'\r\n]|\d+ \d+ \d+ \d+ \d+ \d+")
+_RUNS = re.compile(rb"[,;\t\"']\s?\d+ \d+\s?[,;\t\"'\r\n]|\d,? \d+,? \d+,? \d")
 _IMAGE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{3,4})_(.+)")  # a column such as ImageId_ClassId
 TITLE_LINES = 10
 CLEARLY = 1.3
@@ -83,6 +86,7 @@ def _add_row(cells: dict[str, str], images: dict[str, Annotation]) -> None:
     if "class" not in cells and (both := _IMAGE_AND_CLASS.fullmatch(image)):
         image, name = both.groups()
     annotation = images.setdefault(image, Annotation(image, size=stated_size(cells.get("height"), cells.get("width"))))
+    cells["runs"] = cells["runs"].strip("[]").replace(",", " ")
     if cells["runs"].casefold() not in ("", "-1", "0", "nan", "na", "n/a", "null", "none"):
         if not (image and name):
             raise ValueError("it names no image, or no class")

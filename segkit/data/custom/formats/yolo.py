@@ -10,6 +10,7 @@ from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading
 from segkit.data.custom.formats.shapes import Shape, box, cover_shares
 from segkit.data.custom.text import read_text
+from segkit.errors import InputError
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0+)?([ \t]+-?(\d?\.\d+|[01])(e-?\d+)?(?=\s|$)){4}")
 FARTHEST = 2
@@ -31,7 +32,8 @@ def _read(path: Path) -> Document:
 
 def _shape(numbers: np.ndarray) -> Shape:
     name, coordinates = str(int(numbers[0])), numbers[1:]
-    if len(coordinates) % 2 or len(coordinates) < 4 or not np.abs(coordinates).max() <= FARTHEST:
+    coordinates = coordinates[: len(coordinates) // 2 * 2]  # a model's predictions end in their confidence
+    if len(coordinates) < 4 or not np.abs(coordinates).max() <= FARTHEST:
         raise ValueError("it should hold a class number, then pairs of x and y from 0 to 1")
     if len(coordinates) > 4:
         return Shape(name, cover_shares, coordinates)
@@ -46,6 +48,10 @@ def read_names(path: Path) -> list[Entry]:
     if not re.search(rb"^(\xef\xbb\xbf)?names\s*:", text, re.MULTILINE):
         return []
     content = read_yaml(text, path)
+    if isinstance(content, dict) and "kpt_shape" in content:
+        raise InputError(
+            f"{path} describes YOLO's key points, which are no outlines. Export the data for segmentation."
+        )
     with reading(path, "YOLO"):
         names = content["names"]
         numbered = names.items() if isinstance(names, dict) else enumerate(list(names))

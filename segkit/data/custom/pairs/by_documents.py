@@ -10,7 +10,6 @@ from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.pairs.documents import Locator, read_brushes, read_document, split_of_document
 from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.sources import narrowed
-from segkit.errors import InputError
 
 
 def named_in_documents(
@@ -38,7 +37,7 @@ def named_in_documents(
             item = items.setdefault(
                 image, Item(image, by_folder or split if len(documents) == 1 else split or by_folder)
             )
-            _add(item, annotation, file, folder)
+            _add(item, annotation, file)
             if brushes:
                 item.label_files += [shape.geometry.relative_to(folder.root).as_posix() for shape in annotation.shapes]
     folders = {folder_of(image) for image in items}
@@ -54,13 +53,9 @@ def _beside(document: str, image: str) -> str:
     return document.removesuffix(name_of(document)) + (PureWindowsPath(image).name or "unnamed")
 
 
-def _add(item: Item, annotation: Annotation, file: str, folder: Folder) -> None:
-    if item.label_files and item.label_files[0] != file:
-        raise InputError(
-            f"{folder.path(item.image)} is described twice, in {item.label_files[0]} and {file}. Name only one of "
-            "them in data.masks."
-        )
-    item.label_files = item.label_files or [file]
+def _add(item: Item, annotation: Annotation, file: str) -> None:
+    if file not in item.label_files:
+        item.label_files.append(file)
     if item.annotations and annotation.author is None:  # listed twice, each time with some of its shapes
         item.annotations = [replace(annotation, shapes=item.annotations[0].shapes + annotation.shapes)]
     else:

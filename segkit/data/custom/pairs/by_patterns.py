@@ -1,6 +1,5 @@
 """The items of a folder whose labels are one or more files for each image."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,7 +8,7 @@ from segkit.data.custom.folder import Folder, folder_of, split_suffix
 from segkit.data.custom.formats.annotations import FOREGROUND, Annotation
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.formats.shapes import Shape, cover_picture
-from segkit.data.custom.names import plain, split_name
+from segkit.data.custom.names import plain, plain_words, says_empty, split_name
 from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
 from segkit.errors import InputError
@@ -25,9 +24,7 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
         pairing = pair(folder, images, masks, label_files)
         for mask, one, other in pairing.rivals[:1]:
             raise InputError(f"{folder.path(mask)} fits both {one} and {other}. Make data.images fit only one of them.")
-        extension = Counter(split_suffix(image)[1] for image in list(pairing.images)[:99]).most_common(1) or [
-            (".jpg", 0)
-        ]
+        extension = split_suffix(next(iter(pairing.images), ".jpg"))[1]
         for image, fields in pairing.images.items():
             own = pairing.masks.get(image, [])
             item = items.setdefault(image, Item(image, None))
@@ -36,7 +33,7 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
             item.expected = item.expected or ("" if own else masks.fill(fields, ".png"))
             classes |= {mask: fields["class"].strip() for mask, fields in own if "class" in fields}
         for mask, fields in pairing.orphans.items():
-            orphans[mask] = Item(images.fill(fields, extension[0][0]), _split_of(folder, mask, mask, fields), [mask])
+            orphans[mask] = Item(images.fill(fields, extension), _split_of(folder, mask, mask, fields), [mask])
 
     taken = {file for item in items.values() for file in item.label_files}
     mask_folders = {folder_of(file) for file in taken} if layout == "masks" else set()
@@ -50,10 +47,20 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
     stems = {plain(split_suffix(file)[0]) for file in taken} if orphans else set()
     lost = {item.image: item for mask, item in orphans.items() if mask not in taken and not _is_variant(mask, stems)}
     found += [item for item in lost.values() if _is_labels(folder, layout, item.label_files[0])]
+    found += _unmasked_elsewhere(folder, items, taken | orphans.keys())
     for item in found:
         if item.label_files and (layout in FORMATS or classes):
             item.annotations = [_annotation_of(folder, layout, item, classes)]
     return found
+
+
+def _unmasked_elsewhere(folder: Folder, items: dict[str, Item], masks: set[str]) -> Iterator[Item]:
+    """Photos that fit no pattern, but lie in a folder such as good/."""
+    others = [file for file in folder.photos if file not in items and file not in masks]
+    in_use = {word for name in set(map(folder_of, items)) for word in plain_words(name)} if others else set()
+    for file in others:
+        if says_empty(set(plain_words(folder_of(file))) - in_use) and not folder.look(file).is_mask:
+            yield Item(file, _split_of(folder, file, file, {}), expected=f"{split_suffix(file)[0]}_mask.png")
 
 
 def _pattern_pairs(folder: Folder, config: DataConfig) -> Iterator[tuple[Pattern, Pattern]]:

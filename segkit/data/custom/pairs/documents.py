@@ -64,7 +64,7 @@ class Locator:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         for file in pictures:
             self._by_name[plain(name_of(file))].append(file)
-            self._by_stem[plain(stem_of(file))].append(file)
+            self._by_stem[_loosely(stem_of(file))].append(file)
 
     def find(self, annotation: Annotation, source: str) -> str | None:
         for stated in label_studio.names_for(annotation.image.replace("\\", "/")):
@@ -75,7 +75,8 @@ class Locator:
 
     def _photos_named(self, stem: str) -> list[str]:
         """With another extension, which is also how a mask may be named."""
-        files = self._by_stem.get(plain(stem), [])
+        files = self._by_stem.get(_loosely(stem), [])
+        files = [file for file in files if plain(stem_of(file)) == plain(stem)] or files
         return [file for file in files if not _is_named_otherwise(file) or not self.folder.look(file).is_mask]
 
     def _closest(self, files: list[str], stated: str, split: str | None, source: str) -> str:
@@ -101,6 +102,11 @@ class Locator:
         ]
         readings = [Reading(f"The images are {pattern}.", {"images": pattern}) for pattern in patterns]
         raise Choice(f"'{stated}' in {self.folder.path(source)} could be {tied[0]} or {tied[1]}.", readings)
+
+
+def _loosely(stem: str) -> str:
+    """An upload replaces spaces and brackets, and a spreadsheet drops leading zeros."""
+    return " ".join(plain_words(plain(stem)))
 
 
 def _is_named_otherwise(file: str) -> bool:

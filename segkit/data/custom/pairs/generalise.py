@@ -131,6 +131,11 @@ def as_classes(patterns: Sequence[str]) -> tuple[str, list[str]] | None:
     varied = [slot for slot in slots if len(slot[1]) > 1]
     if not varied or any(not text or re.search(r"[{}*]", text) for _, texts, _ in varied for text in texts):
         return None
+    for at, (start, texts, end) in enumerate(slots):  # scratch_0, scratch_1 and dent_0 are two classes
+        numbered = [found for text in texts if (found := re.fullmatch(r"(.+)([_-])\d+", text))]
+        if texts and len(numbered) == len(texts) and len({found[2] for found in numbered}) == 1:
+            slots[at] = start, sorted({found[1] for found in numbered}), f"{numbered[0][2]}*{end}"
+    varied = [slot for slot in slots if slot[1]]
     chosen = next((slot for slot in varied if could_be_classes(slot[1])), varied[-1])
     options = "{class:" + ",".join(text.replace(",", "?") for text in chosen[1]) + "}"
     middles = [options if slot is chosen else "*" if slot in varied else "" for slot in slots]
@@ -147,5 +152,6 @@ def _difference(names: Sequence[str]) -> tuple[str, list[str], str]:
     if len(set(names)) == 1:
         return names[0], [], ""
     start = re.sub(r"[^\W\d_]+$|\d+$", "", _shared_start(names))
+    start = re.sub(r"(?i)(class|label|category)[ _-]?$", "", start)
     end = re.sub(r"^[^\W\d_]+|^\d+", "", _shared_start([name[len(start) :][::-1] for name in names])[::-1])
     return start, sorted({name[len(start) : len(name) - len(end)] for name in names}), end

@@ -3,8 +3,10 @@
 import filecmp
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from segkit.config import DataConfig
@@ -33,7 +35,9 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
     """The likeliest first. Each that is left out gets a note."""
     predicted = [source for source in sources if source.is_predicted]
     drawn = [source for source in sources if not source.is_predicted]
-    drawn = [source for source in drawn if not source.is_by_product] or drawn
+    main = [source for source in drawn if not source.is_by_product]
+    if len(main) < len(drawn) and not all(_is_always_alike(source, folder) for source in main):
+        drawn = main
     sources = drawn + [source for source in predicted if not any(are_rivals(source, other) for other in drawn)]
     sources.sort(
         key=lambda source: (-len(source.image_files), not is_named_mask(source), len(source.masks), source.masks)
@@ -41,9 +45,9 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
 
     reasons: dict[str, Callable[[Source, Source], bool]] = {
         "": _is_part_of,
-        "its images look like other pictures of the same scenes": _has_worse_images,
-        "it is a second set for the test images alone": lambda source, other: _is_for_tests(source, other, folder),
-        "it shows the same regions as {}": lambda source, other: _is_the_same(source, other, folder, config),
+        "its images look like other pictures of the same scenes": partial(_has_worse_images, folder=folder),
+        "it is a second set for the test images alone": partial(_is_for_tests, folder=folder),
+        "it shows the same regions as {}": partial(_is_the_same, folder=folder, config=config),
     }
     for reason, yields_to in reasons.items():
         for source in reversed(sources[:]):
@@ -58,6 +62,17 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
 
 def is_named_mask(source: Source) -> bool:
     return says_mask(own_words(*source.pairs[0])[1])
+
+
+def _is_always_alike(source: Source, folder: Folder) -> bool:
+    """Such as a camera's field of view."""
+    if source.layout != "masks":
+        return False
+    masks = [mask for _, mask in spread(source.pairs, 4) if folder.look(mask).size]
+    marked = [brightness_of(read_mask(folder.path(mask))) > 0 for mask in masks]
+    small = np.array([cv2.resize(own.astype(np.uint8), (32, 32), interpolation=cv2.INTER_NEAREST) for own in marked])
+    are_binary = all(folder.look(mask).is_binary for mask in masks)
+    return len(masks) > 1 and are_binary and small.all(0).sum() > 0.8 * small.any(0).sum()
 
 
 def _is_part_of(source: Source, other: Source) -> bool:
@@ -97,7 +112,7 @@ def without_copies(sources: list[Source], folder: Folder) -> list[Source]:
     return kept
 
 
-def _has_worse_images(source: Source, other: Source) -> bool:
+def _has_worse_images(source: Source, other: Source, folder: Folder) -> bool:
     def rank(own: Source) -> tuple[bool, ...]:
         image, mask = own.pairs[0]
         words = own_words(image, mask)[0]
@@ -105,6 +120,7 @@ def _has_worse_images(source: Source, other: Source) -> bool:
             not says_by_product(words),
             own.layout != "masks" and folder_of(image) == folder_of(mask),
             says_image(words),
+            folder.look(image).size == folder.look(mask).size,
         )
 
     return bool(source.images) and source.mask_files <= other.mask_files and rank(source) < rank(other)

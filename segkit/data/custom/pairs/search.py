@@ -27,6 +27,7 @@ PHOTOS_TRIED = 4
 PAIRS_LOOKED_AT = 5
 FAILURES_IN_A_FOLDER = 4
 MOST_FAILURES = 100
+MOST_RARE_KINDS = 32
 MOST_RULES = 400
 
 # Whether the image's own words, and the mask's, become `*`.
@@ -124,7 +125,9 @@ class _Search:
         rivals = [example for example in examples if example.shares_whole_name and example.stems != examples[0].stems]
         found = [rule for example in [*examples[:1], *rivals] if (rule := self._rule_from(example, _NO_WILDCARDS))]
         best = max(found, key=lambda own: len(own[1].masks), default=None)
-        if not best or len(best[1].masks) == 1:  # wildcards are for words that are in no other pair
+        # Wildcards are for words that are in no other pair, unless that is a rare kind of mask beside the usual ones.
+        is_rare_kind = best and examples[0].files[0] in self.paired_images and len(self.found) < MOST_RARE_KINDS
+        if not best or (len(best[1].masks) == 1 and not is_rare_kind):
             wider = (self._rule_from(example, own) for own in (_NO_WILDCARDS, *_WILDCARDS) for example in examples)
             best = next((own for own in wider if own and len(own[1].masks) > 1), best)
         if not best:

@@ -1,6 +1,6 @@
 """Everything in a folder that could be its labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -42,6 +42,15 @@ class Source:
 
     def keys(self) -> Keys:
         return {"layout": self.layout, "masks": self.masks} | ({"images": self.images} if self.images else {})
+
+
+def keys_of(sources: Sequence[Source]) -> Keys:
+    """For following all of them."""
+    keys = sources[0].keys() | {"masks": SEPARATOR.join(source.masks for source in sources)}
+    if sources[0].images:
+        images = [source.images or "" for source in sources]
+        keys["images"] = images[0] if len(set(images)) == 1 else SEPARATOR.join(images)
+    return keys
 
 
 def find_sources(folder: Folder, config: DataConfig) -> list[Source]:
@@ -91,7 +100,8 @@ def _pictures(folder: Folder, config: DataConfig, images: list[str]) -> Iterator
     judge = Judge(folder, bool(config.images) and are_apart, bool((config.masks and are_apart) or config.mask_suffix))
     for rule, pairing, _ in _rules(judge, images, labels):
         pairs = pairing.pairs()
-        if config.mask_suffix == "" and stem_of(pairs[0][0]) != stem_of(pairs[0][1]):
+        image_name, mask_name = (plain(stem_of(file)) for file in pairs[0])
+        if config.mask_suffix is not None and mask_name != image_name + plain(config.mask_suffix):
             continue
         is_predicted = all(origin_of(folder.path(mask)) for _, mask in spread(pairs, FILES_LOOKED_AT))
         is_array = pairs[0][1].lower().endswith(ARRAY_SUFFIXES)
@@ -125,7 +135,7 @@ def _documents(folder: Folder, config: DataConfig, layout: str, images: list[str
     format = FORMATS[layout]
     files = narrowed(folder, folder.with_suffix(format.suffix), config.masks)
     files = [file for file in files if format.recognises(folder.path(file))]
-    files = [file for file in files if "instances" in name_of(file)] or files  # and not COCO's keypoints
+    files = [file for file in files if "keypoints" not in name_of(file)] or files  # COCO's repeat its instances
     locator = Locator(folder, images if files else [])
     for file in files:
         annotations = read_document(folder, layout, file).annotations

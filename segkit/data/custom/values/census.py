@@ -39,7 +39,7 @@ class Census:
         """With the encoding "stored", the values are left as the files store them."""
         tables = [facts.table for _, facts in masks]
         table = np.concatenate([np.zeros((0, 5), np.int64), *tables])
-        if encoding == "layer":  # which depends on each file's own opacity
+        if encoding in ("layer", "fractions") and tables:  # which depend on all of a file's values
             table[:, VALUE] = np.concatenate([decode(own[:, VALUE], encoding) for own in tables])
         elif encoding != "stored":
             table[:, VALUE] = decode(table[:, VALUE], encoding)
@@ -84,11 +84,11 @@ class Census:
         files = self.files[rows[np.argsort(-self.table[rows, PIXELS], kind="stable")]]
         return [self.masks[file][0] for file in dict.fromkeys(files.tolist())]
 
-    def pictures(self, samples: Sequence[Sample], count: int = 6) -> Iterator[np.ndarray]:
+    def pictures(self, samples: Sequence[Sample], count: int = 6) -> Iterator[tuple[Sample, np.ndarray]]:
         """The raw values of a few masks, read again for a question about shape."""
         for sample in spread(samples, count):
             raw = sample.read_mask_file().raw(self.encoding)
-            yield _as_levels(raw.astype(np.int64)) if self.has_greys_as_levels else raw
+            yield sample, _as_levels(raw.astype(np.int64)) if self.has_greys_as_levels else raw
 
     def as_levels(self) -> "Census":
         """With grey colours as their levels, if there is no other colour."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from segkit.config import DataConfig
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.values.census import Census, Masks
@@ -14,13 +15,16 @@ from segkit.masks import FRACTION, IN_PALETTE, INDEX_SHIFT, RAW_BITS, alpha_of, 
 BLACK = COLOR
 
 
-def propose_encoding(masks: Masks, entries: Sequence[Entry]) -> str:
+def propose_encoding(masks: Masks, entries: Sequence[Entry], config: DataConfig) -> str:
     census = Census.of(masks)
     stored = np.array(census.values, np.int64)
     if (stored >= FRACTION).any():
         return "fractions"
     in_palette = stored & IN_PALETTE > 0
     by_palette = _for_palettes(census, stored[in_palette], stored[~in_palette], entries) if in_palette.any() else None
+    speaks_of_colors = any(isinstance(item, tuple) for item in (*(config.values or ()), *(config.ignore or ())))
+    if by_palette and (speaks_of_colors or (config.threshold or 0) > (stored >> INDEX_SHIFT).max()):
+        by_palette = "colors"
     if by_palette == "indices":
         return by_palette
     return _for_transparency(census, stored, entries) or by_palette or _for_levels_among_colors(stored, entries)
@@ -40,7 +44,8 @@ def _for_palettes(census: Census, in_palette: np.ndarray, others: np.ndarray, en
 
     is_grey = not np.ptp(channels_of(np.array(colors) & RAW_BITS), axis=1).any()
     if len(set(indices)) < len(pairs):  # the files have different palettes
-        if is_grey or len(set(colors)) < len(pairs):
+        has_plain_greys = is_grey and (len(set(colors)) == 2 or (others > 0).any())
+        if has_plain_greys or (not is_grey and len(set(colors)) < len(pairs)):  # or a colour moves from index to index
             return "colors"
         varied = next(index for index in indices if indices.count(index) > 1)
         files = [census.holders(int(value))[0].mask for value in in_palette[in_palette >> INDEX_SHIFT == varied][:2]]
@@ -54,10 +59,16 @@ def _for_palettes(census: Census, in_palette: np.ndarray, others: np.ndarray, en
         return "indices"
     levels = [color & 255 for color in colors]
     numbered = {entry.value for entry in entries}
-    if is_grey and levels != indices and not numbered >= set(indices):
-        has_plain_files = (others > 0).any()
-        return "colors" if has_plain_files or levels != sorted(levels) or numbered >= set(levels) else "indices"
-    return "colors" if len(pairs) == 2 and colors[1] == BLACK and not entries else "indices"
+    if (
+        is_grey
+        and levels != indices
+        and not numbered >= set(indices)
+        and ((others > 0).any() or numbered >= set(levels))
+    ):
+        return "colors"
+    # A palette of two colours may start with either. The background is the first class.
+    has_black_second = len(pairs) == 2 and colors[1] == BLACK and census.share(int(in_palette.max())) > 0.5
+    return "colors" if has_black_second and not entries else "indices"
 
 
 def _for_transparency(census: Census, stored: np.ndarray, entries: Sequence[Entry]) -> str | None:

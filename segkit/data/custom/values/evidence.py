@@ -1,9 +1,11 @@
 """What the shapes of the values, and the files that they share, say about their meaning."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
-from segkit.data.custom.looks import spread
+from segkit.data.custom.appearance import colors_in, difference
 from segkit.data.custom.values.census import Census
 from segkit.data.sample import Sample
 from segkit.errors import InputError
@@ -12,14 +14,23 @@ from segkit.labels import COLOR, MAX_CLASSES
 
 WIDEST_OUTLINE = 4
 """In pixels from its middle. Pascal VOC's are 5 pixels wide."""
-SEVERAL_OBJECTS, MANY_OBJECTS = 4, 12
+SEVERAL_OBJECTS, MANY_OBJECTS, VERY_MANY_OBJECTS = 4, 12, 40
 FIRST_SPREAD_VALUE = 16
 
 
-def marks_unlabelled(census: Census, value: int) -> bool:
-    """Whether it lies as a mark for "unlabelled" does: as an outline round objects, or as a frame round the image."""
+class Placement(NamedTuple):
+    is_outline: bool
+    """It runs round the objects, in a thin line."""
+    border_share: float
+    """How much of the images' borders it covers."""
+    stands_out: bool
+    """In the photos, it looks like a thing of its own. What is unlabelled looks like the rest."""
+
+
+def placement_of(census: Census, value: int) -> Placement:
     on_border = border = inside_thick = pixels = touched = edges = 0
-    for raw in census.pictures(census.holders(value)):
+    colors = colors_in([])
+    for sample, raw in census.pictures(census.holders(value)):
         is_value = (raw == value).astype(np.uint8)
         rim = np.concatenate([is_value[0], is_value[-1], is_value[:, 0], is_value[:, -1]])
         on_border, border = on_border + int(rim.sum()), border + len(rim)
@@ -30,8 +41,12 @@ def marks_unlabelled(census: Census, value: int) -> bool:
         at_edge = is_object > cv2.erode(is_object, np.ones((3, 3), np.uint8))
         edges += int(np.count_nonzero(at_edge))
         touched += int(np.count_nonzero(at_edge & (cv2.dilate(is_value, np.ones((3, 3), np.uint8)) > 0)))
+        colors += colors_in([(sample.image, raw == value)])
     is_outline = touched > 0.6 * edges and inside_thick < 0.25 * pixels
-    return is_outline or on_border > 0.25 * border
+    # Against the rest as a whole, and against the colours that the rest has at all.
+    own, rest = colors
+    stands_out = difference(own, rest) > 0.45 and own[own > 0.1 * rest].sum() > 0.3 * own.sum()
+    return Placement(is_outline, on_border / border, bool(stands_out))
 
 
 def are_object_ids(census: Census) -> bool:
@@ -44,23 +59,22 @@ def are_object_ids(census: Census) -> bool:
         return True
     are_counted = sum(own == set(range(1, len(own) + 1)) for own in by_file) >= 0.9 * len(by_file)
     are_used_once = np.median([usage.files for usage in census.usage.values()]) == 1 and len(by_file) > 3
-    has_telling_counts = (are_counted and len(counts) >= 3) or (
-        values >= MANY_OBJECTS and (are_counted or are_used_once)
-    )
+    are_too_many = values >= VERY_MANY_OBJECTS or (values >= MANY_OBJECTS and are_used_once)
+    has_telling_counts = are_too_many or (are_counted and len(counts) >= 3)
     if not has_telling_counts and values < SEVERAL_OBJECTS:
         return False
     fullest = sorted(range(len(by_file)), key=lambda file: -len(by_file[file]))[: max(len(by_file) // 2, 1)]
-    samples = spread([census.masks[file][0] for file in fullest], 6)
     are_single, are_alike = [], []
-    for sample, raw in zip(samples, census.pictures(samples), strict=True):
-        regions = [raw == value for value in np.unique(raw).tolist() if value != background][:MANY_OBJECTS]
+    for sample, raw in census.pictures([census.masks[file][0] for file in fullest]):
+        present = [value for value in np.unique(raw).tolist() if value != background and value in census.usage]
+        regions = [raw == value for value in present[:MANY_OBJECTS]]
         for region in regions:
             areas = cv2.connectedComponentsWithStats(region.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
             are_single.append(areas.max() >= 0.8 * areas.sum())
         if len(regions) > 1 and not has_telling_counts:
             are_alike.append(_look_alike(sample, regions, raw == background))
     is_likely = has_telling_counts or sum(are_alike) >= max(0.8 * len(are_alike), 1)
-    return is_likely and sum(are_single) >= 0.8 * len(are_single)
+    return is_likely and sum(are_single) >= max(0.8 * len(are_single), 1)
 
 
 def _look_alike(sample: Sample, regions: list[np.ndarray], background: np.ndarray) -> bool:

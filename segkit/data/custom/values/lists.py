@@ -7,7 +7,7 @@ from pathlib import Path
 from segkit.config import DataConfig
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry, read_class_list
-from segkit.data.custom.folder import Folder, name_of
+from segkit.data.custom.folder import Folder, name_of, stem_of
 from segkit.data.custom.formats import yolo
 from segkit.data.custom.formats.annotations import IGNORED_NAME
 from segkit.data.custom.text import read_json
@@ -31,10 +31,12 @@ def find_class_list(folder: Folder, config: DataConfig) -> tuple[Path | None, li
 
 def _lists_in(folder: Folder, config: DataConfig) -> Iterator[tuple[Path, list[Entry]]]:
     if config.layout == "yolo":
-        for path in map(folder.path, [*folder.with_suffix(".yaml"), *folder.with_suffix(".yml")]):
-            if entries := yolo.read_names(path):
-                yield path, entries
-                return
+        files = [*folder.with_suffix(".yaml"), *folder.with_suffix(".yml")]
+        files = [file for file in files if stem_of(file) in ("data", "dataset")] or files
+        named = [(path, entries) for path in map(folder.path, files) if (entries := yolo.read_names(path))]
+        if named:
+            yield from named
+            return
     for file in folder.class_lists:
         if name_of(file) != "obj.names" or config.layout == "yolo":
             yield folder.path(file), read_class_list(folder.path(file))

@@ -44,7 +44,10 @@ def name_listed(entries: Sequence[Entry], values: Sequence[int], ignored: set[in
         by_value = by_grey if are_greys else dict(enumerate(entry.name for entry in entries))
     else:
         names = [entry.name for entry in entries if entry.name != IGNORED_NAME]  # labelme numbers that one -1
-        candidates = ([value for value in values if value not in left_out] for left_out in ((), (IGNORE,), ignored))
+        candidates = (
+            [value for value in values if value not in left_out]
+            for left_out in ((), ignored, (IGNORE,), {*ignored, IGNORE})
+        )
         fitting = (own for own in candidates if len(own) == len(names) and is_ladder(own))
         by_value = dict(zip(next(fitting, range(len(names))), names, strict=True))
     if not (values and values[-1] >= COLOR):

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from segkit.data.custom.values.census import Census
+from segkit.data.custom.values.naming import is_evenly_spread
 from segkit.masks import brightness_of, channels_of
 
 SPECK = 8
@@ -23,8 +24,11 @@ def find_noise(census: Census, listed: Collection[int], names: int) -> set[int]:
     """`listed` are the values that a list or key names, and `names` is the length of the class list."""
     if len(census.values) < 3:
         return set()
-    if census.is_lossy and len(levels := _flat_levels(census)) > 1:
-        return set(census.values) - set(levels) - set(listed)
+    if census.is_lossy:
+        return set(census.values) - {*flat_levels(census), *listed}
+    is_in_most_files = all(2 * usage.files >= len(census.masks) for usage in census.usage.values())
+    if is_in_most_files and (len(census.values) == names or (not names and is_evenly_spread(census.values))):
+        return set()
     thin = [value for value, usage in census.usage.items() if usage.solid < THIN * usage.pixels]
     scattered = {value for value, usage in census.usage.items() if usage.pixels < SPECK * usage.pieces}
     specks = {value for value in scattered if census.share(value) < 0.03}
@@ -52,7 +56,7 @@ def _last_number(census: Census, regions: list[int], specks: set[int]) -> int | 
     return numbers[-1] if len(numbers) > 1 and numbers[-1] < 3 * len(numbers) else None
 
 
-def _flat_levels(census: Census) -> list[int]:
+def flat_levels(census: Census) -> list[int]:
     """The commonest values that lie well apart, and fill regions or stand out."""
     ranked = sorted(census.values, key=lambda value: -census.usage[value].pixels)
     channels, is_free = channels_of(np.array(ranked)), np.ones(len(ranked), bool)
@@ -62,7 +66,7 @@ def _flat_levels(census: Census) -> list[int]:
         if is_free[at] and (usage.solid >= THIN * usage.pixels or value == 255) and census.share(value) > 1e-4:
             levels.append(value)
             is_free &= np.abs(channels - channels[at]).max(1) > RIPPLE
-    return levels
+    return levels + [peak for peak in grey_peaks(census) if all(_distance(peak, level) > RIPPLE for level in levels)]
 
 
 def _fringe(census: Census, thin: set[int], regions: list[int]) -> set[int]:
@@ -74,7 +78,7 @@ def _fringe(census: Census, thin: set[int], regions: list[int]) -> set[int]:
     typical = np.median([census.usage[value].pixels for value in thin])
     standing_out = {value for value in thin if len(thin) > 3 * MANY and census.usage[value].pixels > 20 * typical}
     is_far = {value for value in standing_out if all(_distance(value, other) > 2 * RIPPLE for other in regions)}
-    return thin - is_far - {255}
+    return thin - is_far - {255, *grey_peaks(census)}
 
 
 def _twins(census: Census) -> set[int]:
@@ -84,7 +88,7 @@ def _twins(census: Census) -> set[int]:
     twins = set()
     for value in census.values:
         for other in census.values:
-            is_near = value > 15 and _distance(value, other) <= TWIN
+            is_near = value > 60 and _distance(value, other) <= TWIN
             if is_near and (census.share(value), value) < (census.share(other), other):
                 twins |= set() if any({value, other} <= own for own in census.values_by_file) else {value}
     return twins
@@ -101,45 +105,28 @@ def _distance(one: int, other: int) -> int:
     return int(np.abs(np.diff(channels_of(np.array([one, other])), axis=0)).max())
 
 
-def soft_pair_threshold(census: Census) -> int | None:
-    """The level halfway between two greys, if the masks are those two with soft edges or ripple, and nothing else."""
-    values = census.values
-    channels = channels_of(np.array(values, np.int64))
-    if len(values) < (3 if census.is_lossy else MANY) or np.ptp(channels, axis=1).max() > RIPPLE * census.is_lossy:
-        return None
-    levels = dict(zip(values, channels.max(1).tolist(), strict=True))
-    high = max(levels.values())
-    white = 255 if 224 <= high <= 255 else high
-    dark, light = ([value for value in values if abs(levels[value] - end) < white / 8] for end in (0, white))
-    between = [value for value in values if white / 8 <= levels[value] <= white * 7 / 8]
-    if white < 64 or not dark or any(_is_region(census, value) for value in between):
-        return None
-    threshold = (white + 1) // 2
-    if census.is_lossy:
-        return threshold if len(_flat_levels(census)) <= 2 else None
-    ends = [max(group, key=census.share) for group in (dark, light)]
-    others = [value for value in values if value not in ends]
-    if any(
-        _is_region(census, value) and census.usage[value].pixels > 200 * census.usage[value].pieces for value in others
-    ):
-        return None
-    is_ripple = not between and len(light) > 2 and census.share(*others) > 0.02
-    return threshold if is_ripple or _lie_along_edges(census, ends, threshold) else None
+def grey_peaks(census: Census) -> list[int]:
+    """Greys that are a class, though too thin or small to stay flat. A soft edge has no peak, or lies beside white."""
+    values = np.array(census.values)
+    channels = channels_of(values)
+    if len(values) < 3 * MANY or channels.max() > 255 or np.ptp(channels, axis=1).max() > RIPPLE:
+        return []
+    pixels = np.array([usage.pixels for usage in census.usage.values()])
+    smooth = np.convolve(np.bincount(channels.max(1), pixels, 256), np.ones(13), "same")
+    peaks: list[int] = []
+    for level in sorted(range(48, 208), key=lambda level: -smooth[level]):
+        stands_out = smooth[level] > 2 * max(smooth[level - 20], smooth[level + 20]) + 1e-4 * census.pixels
+        if stands_out and all(abs(level - peak) > 2 * RIPPLE for peak in peaks):
+            peaks.append(level)
+    found = [int(values[(pixels * (np.abs(channels.max(1) - peak) <= 6)).argmax()]) for peak in peaks]
+    return [value for value in found if census.is_lossy or not _lines_lighter_ones(census, value)]
 
 
-def _is_region(census: Census, value: int) -> bool:
-    usage = census.usage[value]
-    return usage.solid > 0.5 * usage.pixels and census.share(value) > 1e-4
-
-
-def _lie_along_edges(census: Census, ends: list[int], threshold: int) -> bool:
-    """Whether the other values line the edge between dark and light, as strays would not."""
-    edge = blended = blended_near_edge = 0
-    for raw in census.pictures(census.holders(ends[1])):
-        is_light = (brightness_of(raw) >= threshold).astype(np.uint8)
-        on_edge = cv2.morphologyEx(is_light, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
-        is_blend = ~np.isin(raw, ends)
-        edge += int(np.count_nonzero(on_edge))
-        blended += int(np.count_nonzero(is_blend))
-        blended_near_edge += int(np.count_nonzero(is_blend & (cv2.dilate(on_edge, np.ones((17, 17), np.uint8)) > 0)))
-    return blended >= 0.5 * edge and blended_near_edge >= 0.9 * blended
+def _lines_lighter_ones(census: Census, value: int) -> bool:
+    beside = total = 0
+    for _, raw in census.pictures(census.holders(value)):
+        levels = brightness_of(raw).astype(np.uint8)
+        has_lighter_beside = cv2.dilate(levels, np.ones((5, 5), np.uint8)) > levels.astype(int) + RIPPLE
+        beside += int(np.count_nonzero(has_lighter_beside & (raw == value)))
+        total += int(np.count_nonzero(raw == value))
+    return beside > 0.8 * total

@@ -20,7 +20,8 @@ from segkit.data.custom.values.naming import (
     name_unlisted,
     raw_value,
 )
-from segkit.data.custom.values.noise import RIPPLE, find_noise, soft_pair_threshold
+from segkit.data.custom.values.noise import RIPPLE, find_noise
+from segkit.data.custom.values.soft_pair import soft_pair_threshold
 from segkit.data.custom.values.tables import Tables, possible_tables, with_background_checked, with_top_value
 from segkit.errors import InputError, some
 from segkit.labels import COLOR, COLOR_TOLERANCE, MAX_CLASSES, pack, show_value, unpack
@@ -43,6 +44,7 @@ def propose_values(census: Census, entries: Sequence[Entry], config: DataConfig)
     if not census.values:  # no mask could be read, and the check will say why
         return keys_for(name_listed(entries, [], set()) if entries else {0: BACKGROUND}, entries, config)
     if threshold := config.threshold or (not config.strays and soft_pair_threshold(census)):
+        _ask_about_ones(census, threshold)
         return _two_classes(census, entries, config, threshold)
     if census.is_lossy and 0 < channels_of(np.array(census.values)).max() <= RIPPLE:
         raise InputError(
@@ -55,8 +57,9 @@ def propose_values(census: Census, entries: Sequence[Entry], config: DataConfig)
     if noise:  # a listed colour's ripple can be commoner than the colour itself
         noise |= _nearest([value for value in census.colors if value not in listed], listed, RIPPLE).keys()
     clean = census.without(noise)
-    if not entries and not config.ignore and are_object_ids(clean):
-        raise _ask_about_objects(census, config)
+    has_too_few_names = len(entries) <= 2 and len(clean.values) > len(entries) + 1
+    if has_too_few_names and not config.ignore and are_object_ids(clean):
+        raise _ask_about_objects(census, entries, config)
     if noise and not config.strays:
         raise _ask_about_noise(census, noise, entries, config)
     return _decide(possible_tables(clean, entries, config), entries, config)
@@ -65,8 +68,20 @@ def propose_values(census: Census, entries: Sequence[Entry], config: DataConfig)
 def _decide(tables: Tables, entries: Sequence[Entry], config: DataConfig) -> Keys:
     readings = [Reading(text, keys_for(naming, entries, config)) for text, naming in tables.options.items()]
     if tables.question:
+        for reading in readings:
+            if reading.description.endswith("strays."):
+                reading.keys["strays"] = "surrounding"
         raise Choice(tables.question, readings)
     return readings[0].keys
+
+
+def _ask_about_ones(census: Census, threshold: int) -> None:
+    """Masks of 0 and 1 would be all black."""
+    masks = zip(census.masks, census.values_by_file, strict=True)
+    ones = [sample.mask for (sample, facts), own in masks if own in ({0, 1}, {1}) and not facts.is_lossy]
+    if ones and threshold > 1 and census.encoding == "indices":
+        reading = Reading("In those masks, 1 is white.", {"encoding": "fractions"})
+        raise Choice(f"The masks are black and white, but {some(ones, 2)} hold only 0 and 1.", [reading])
 
 
 def _listed_values(entries: Sequence[Entry], config: DataConfig) -> set[int]:
@@ -119,9 +134,10 @@ def _two_classes(census: Census, entries: Sequence[Entry], config: DataConfig, t
     return keys(names)
 
 
-def _ask_about_objects(census: Census, config: DataConfig) -> Choice:
+def _ask_about_objects(census: Census, entries: Sequence[Entry], config: DataConfig) -> Choice:
     background = max(census.values, key=census.share)
-    objects = {value: BACKGROUND if value == background else FOREGROUND for value in census.values}
+    names = name_pair(entries) or [BACKGROUND, FOREGROUND]
+    objects = {value: names[value != background] for value in census.values}
     as_one = {"threshold": 1} if census.values[0] in (0, COLOR) else keys_for(objects, (), config)
     readings = [Reading("A value is one object's id, and all objects are one class.", as_one)]
     if len(census.values) <= MAX_CLASSES:
@@ -139,11 +155,16 @@ def _ask_about_noise(census: Census, noise: set[int], entries: Sequence[Entry], 
     pixels = sum(census.usage[value].pixels for value in noise)
     readings = stray_readings(by_value_first=census.is_lossy or pixels > 200 * len(census.masks))
     clean = [value for value in census.values if value not in noise]
-    if len(clean) == 2 and not census.colors and not name_pair(entries):
-        readings.append(Reading("The masks are black and white.", {"threshold": (sum(clean) + 1) // 2}))
-    if len(noise) <= MOST_STRAYS_AS_CLASSES:
+    brightest = int(channels_of(np.array(census.values)).max())
+    if len(noise) > MOST_STRAYS_AS_CLASSES or len(clean) < 2:
+        as_pair = Reading("The masks show one kind of thing on black.", {"threshold": min((brightest + 1) // 2, 65535)})
+        readings = [*readings, as_pair] if len(clean) > 1 or len(entries) > 2 else [as_pair]
+    else:
         naming = next(iter(possible_tables(census.without(noise), entries, config).options.values()))
-        readings.append(Reading("They are classes.", keys_for(_with_own_classes(naming, noise), entries, config)))
+        with_noise = next(iter(possible_tables(census, entries, config).options.values()))
+        if not set(census.values) <= with_noise.keys() or IGNORED_NAME in map(with_noise.get, census.values):
+            with_noise = _with_own_classes(naming, noise)
+        readings.append(Reading("They are classes.", keys_for(with_noise, entries, config)))
     cause = "JPEG noise" if census.is_lossy else "specks or anti-aliased edges"
     question = (
         f"Besides {some(list(map(show_value, clean)))}, the masks hold {len(noise):,} values in {pixels:,} pixels that "
@@ -183,6 +204,8 @@ def remedies_for_strays(
     swapped = {pack(unpack(value)[::-1]): name for value, name in naming.items() if value >= COLOR}
     if swapped and set(values) <= swapped.keys():
         options["The list's colours are in blue, green, red order."] = swapped
+    if strays in ({0}, {COLOR}) and not any(map(is_background, names)):
+        options[f"The {show_value(min(strays))} is the background."] = {min(strays): BACKGROUND} | naming
     if len(strays) <= MOST_STRAYS_AS_CLASSES:
         shown = some(list(map(show_value, sorted(strays))), 3)
         options[f"Each is a class that the list lacks: {shown}."] = _with_own_classes(naming, strays)

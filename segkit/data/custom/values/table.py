@@ -21,17 +21,18 @@ def naming_from(config: DataConfig) -> Naming:
     return dict(zip(map(raw_value, config.values or ()), classes, strict=True))
 
 
-def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], counts_from: int) -> Naming:
-    """Shapes name their classes or, as in YOLO, number them from `counts_from`."""
+def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], layout: str | None) -> Naming:
+    """Shapes name their classes, or number them: YOLO's always, and others where the list lacks those names."""
     if not entries:
         _ask_about_spellings(drawn)
     names = list(drawn)
     listed = [entry.name for entry in entries]
     matches = match_names(drawn, listed)
-    are_numbers = all(name.isdecimal() for name in drawn[1:])
-    if are_numbers and len(matches.keys() - {0}) < len(drawn) - 1:
-        by_number = _by_number(entries, [int(name) for name in drawn[1:]], counts_from)
-        names[1:] = [by_number.get(int(name), f"class {name}") for name in drawn[1:]]
+    is_by_number = layout == "yolo" or len(matches.keys() - {0}) < len(drawn) - 1
+    if is_by_number and len(drawn) > 1 and all(name.isdecimal() for name in drawn[1:]):
+        by_number = _by_number(entries, [int(name) for name in drawn[1:]], counts_from=int(layout != "yolo"))
+        prefix = "class " if layout in ("yolo", "runlengths") else ""
+        names[1:] = [by_number.get(int(name), prefix + name) for name in drawn[1:]]
         matches = match_names(names, listed)
     if lacking := [name for value, name in enumerate(names) if entries and value and value not in matches]:
         reading = Reading("They are classes too.", {"classes": [*listed, *lacking]})
@@ -63,8 +64,8 @@ def _by_number(entries: Sequence[Entry], used: list[int], counts_from: int) -> d
         return {entry.value: entry.name for entry in entries if entry.value is not None}
     names = [entry.name for entry in entries]
     first = 0 if 0 in used else counts_from
-    # A background at the top of the list has no shapes, and so no number, if the list is long enough without it.
-    if names and is_background(names[0]) and len(names) - 1 > max(used) - first:
+    # A background at the top of the list has no number if shapes use 0, and the list is long enough without it.
+    if names and is_background(names[0]) and 0 in used and len(names) - 1 > max(used):
         return dict(enumerate(names[1:], first))
     return dict(enumerate(names, 0 if names and is_background(names[0]) else first))
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from segkit.config import DataConfig
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.census import Census
-from segkit.data.custom.values.evidence import marks_unlabelled, two_encodings
+from segkit.data.custom.values.evidence import placement_of, two_encodings
 from segkit.data.custom.values.naming import (
     Naming,
     has_only_names,
@@ -18,7 +18,7 @@ from segkit.data.custom.values.naming import (
     name_unlisted,
 )
 from segkit.errors import some
-from segkit.labels import COLOR, IGNORE, show_value
+from segkit.labels import COLOR, IGNORE, pack, show_value
 from segkit.masks import UNLABELLED
 
 
@@ -121,20 +121,23 @@ def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: 
         as_class[top] = unused[0] if is_last_name else f"class {top}"
         as_ignored = naming | {top: IGNORED_NAME}
         # Beside a list that names all else, it is doubted only if it dwarfs the classes.
-        is_doubted = is_last_name or census.share(top) > 10 * census.share(*others[1:])
+        is_unlabelled = not is_last_name and census.share(top) <= 10 * census.share(*others[1:])
+        could_be_unlabelled = not is_last_name
     else:
         as_class, as_ignored = naming, name_unlisted(others) | {top: IGNORED_NAME}
         is_numbering = others[-1] < 32 or any(value + 1 in census.usage for value in others)
         if not is_numbering and config.ignore:
             return Tables({"": as_class})
-        is_doubted = not is_numbering or len(others) < 3 or census.share(top) > census.share(*others[1:])
-    is_mostly_top = census.share(top) > 0.5 and not entries
-    if not is_doubted or (others[-1:] < [32] and not is_mostly_top and marks_unlabelled(census, top)):
+        is_unlabelled, could_be_unlabelled = False, is_numbering and census.share(top) <= 0.5
+    if is_unlabelled or _lies_as_unlabelled(census, top, could_be_unlabelled):
         return Tables({"": as_ignored})
 
     options = {f"{top} is a class.": as_class, f"{top} marks what is unlabelled.": as_ignored}
     if len(others) == 2 and others[0] == 0 and others[1] in as_ignored:
         options[f"{top} and {others[1]} are one class."] = as_ignored | {top: as_ignored[others[1]]}
+    if others[:1] == [0] and census.share(top) > 5 * census.share(*others[1:]) > 0:
+        pair = name_pair(entries) or [BACKGROUND, FOREGROUND]
+        options[f"{top} is the one class, and the other values are strays."] = {0: pair[0], top: pair[1]}
     question = (
         f"The masks hold the values {some(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) "
         f"could be a class or mean unlabelled; see {census.holders(top)[0].mask}."
@@ -142,17 +145,49 @@ def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: 
     return Tables(options, question)
 
 
+def _lies_as_unlabelled(census: Census, top: int, could_be: bool) -> bool:
+    """Outlines are. So is a frame round the image, or a lesser part that looks like the rest of the photo."""
+    if not (could_be or census.values[-2:] < [32]):
+        return False
+    placement = placement_of(census, top)
+    if placement.is_outline or not could_be:
+        return placement.is_outline
+    classes = census.values[1:-1]
+    is_lesser = len(classes) > 1 and census.share(top) <= 2 * census.share(*classes)
+    return placement.border_share > 0.6 or (not placement.stands_out and (is_lesser or placement.border_share > 0.25))
+
+
 def with_background_checked(census: Census, naming: Naming, entries: Sequence[Entry]) -> Tables:
-    """A list of bare names may be in another order than the values, as when it is sorted by the alphabet."""
+    """A list that gives no values may be in another order than they are, or may start at another."""
     classes = {value: name for value, name in sorted(naming.items()) if name != IGNORED_NAME}
-    background = next((value for value, name in classes.items() if is_background(name)), None)
-    lowest = min(classes, default=0)
-    if not has_only_names(entries) or background in (None, lowest) or census.share(lowest) <= 0.5:
+    stated = {entry.value for entry in entries} | {pack(entry.color) for entry in entries if entry.color}
+    commonest = max(classes, key=census.share, default=0)
+    if not classes or {commonest, COLOR | commonest * 0x010101} & stated:
         return Tables({"": naming})
-    reordered = dict(zip(classes, sorted(classes.values(), key=lambda name: not is_background(name)), strict=True))
-    options = {f"{lowest} is the background.": naming | reordered, "The list is in the order of the values.": naming}
+    (lowest, *_), names = classes, list(classes.values())
+    background = next((value for value, name in classes.items() if is_background(name)), None)
+    is_dominant = census.share(commonest) > (0.5 if commonest == lowest else 0.8)
+    ignored = {value: name for value, name in naming.items() if name == IGNORED_NAME}
+
+    options = {}
+    if lowest == 0 and 0 not in census.usage and 1 in census.usage and (background != 0 or census.share(1) > 0.5):
+        options["The list starts at 1."] = ignored | dict(enumerate(names, 1))
+    elif background not in (None, commonest) and is_dominant:
+        others = iter(name for name in names if not is_background(name))
+        reordered = {value: classes[background] if value == commonest else next(others, "") for value in classes}
+        options[f"The {show_value(commonest)} is the background."] = ignored | reordered
+    elif (
+        background is None
+        and commonest == 0
+        and is_dominant
+        and max(classes) not in census.usage
+        and len(census.usage) > 1
+    ):
+        options["The list starts at 1, and 0 is the background."] = ignored | dict(enumerate([BACKGROUND, *names]))
+    if not options:
+        return Tables({"": naming})
     question = (
-        f"By its place in the class list, '{classes[lowest]}' would be the {show_value(lowest)}, which fills "
-        f"{census.share(lowest):.0%} of the masks, and the background would be a smaller class."
+        f"The class list gives no values. By its order, the {show_value(commonest)} would be '{classes[commonest]}', "
+        f"and it fills {census.share(commonest):.0%} of the masks."
     )
-    return Tables(options, question)
+    return Tables(options | {"The list is in the order of the values.": naming}, question)

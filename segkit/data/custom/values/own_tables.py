@@ -1,13 +1,17 @@
-"""Masks that segkit wrote, in a dataset. Each says which classes its values are, and is read by those."""
+"""Masks that say which classes their own values are: segkit's predictions, and those with a list of their own."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from segkit.config import DataConfig
 from segkit.data.choice import Choice, Reading
+from segkit.data.custom.class_list import read_class_list
+from segkit.data.custom.folder import Folder
 from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME, is_background
-from segkit.data.custom.values.naming import Naming, keys_for
+from segkit.data.custom.values.census import Masks
+from segkit.data.custom.values.naming import Naming, has_only_names, keys_for
 from segkit.data.custom.values.table import naming_of
 from segkit.data.facts import VALUE, MaskFacts
 from segkit.data.sample import Decoding, Sample
@@ -17,41 +21,62 @@ from segkit.masks import decode
 from segkit.provenance import MASK_KINDS, Origin, is_unchanged, parse_origin
 
 
-class Prediction(NamedTuple):
-    origin: Origin
+class OwnTable(NamedTuple):
+    names: tuple[str, ...]
+    """Empty for a prediction of release 0.1, which is taken to have the dataset's classes."""
     encoding: str
     classes: dict[int, int]
-    """For each raw value in the file, the model's class."""
+    """For each raw value in the file, the index of its name."""
+    origin: Origin | None = None
+    """Of a prediction."""
 
 
-def as_prediction(facts: MaskFacts) -> Prediction | None:
+def of_prediction(facts: MaskFacts) -> OwnTable | None:
     """None for anyone else's mask, and for one that was repainted in other values than the model's."""
     origin = parse_origin(facts.comment)
     if origin is None or origin.kind not in (*MASK_KINDS, ""):
         return None
     numbers, colors = (decode(facts.table[:, VALUE], encoding).tolist() for encoding in ("indices", "colors"))
-    if not origin.kind:  # release 0.1 stored no classes, but only its masks/ have a palette
+    if not origin.kind:  # of what release 0.1 wrote, only its masks/ have a palette
         has_palette = numbers != facts.table[:, VALUE].tolist()
-        return Prediction(origin, "indices", {index: index for index in numbers}) if has_palette else None
+        return OwnTable((), "indices", {index: index for index in numbers}, origin) if has_palette else None
     by_value = {value: index for index, value in enumerate(origin.values)}
     by_color = {pack(color): index for index, color in enumerate(origin.colors)}
     is_by_value = by_value.keys() >= set(numbers)
     is_in_place = is_by_value and [pack(origin.colors[by_value[number]]) for number in numbers] == colors
     # An editor may reorder the palette, or save the colours without one.
     if origin.kind == "masks" and not is_in_place and by_color.keys() >= set(colors):
-        return Prediction(origin, "colors", {color: by_color[color] for color in colors})
-    return Prediction(origin, "indices", {number: by_value[number] for number in numbers}) if is_by_value else None
+        return OwnTable(origin.names, "colors", {color: by_color[color] for color in colors}, origin)
+    return OwnTable(origin.names, "indices", {own: by_value[own] for own in numbers}, origin) if is_by_value else None
 
 
-def with_own_table(sample: Sample, prediction: Prediction, labels: LabelSpace, config: DataConfig) -> Sample:
-    names = prediction.origin.names or labels.names
+def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, OwnTable]:
+    """By image, if every mask has a list of names in its folder and the lists differ, as labelme's converter writes."""
+    paths = {path.parent: path for path in map(folder.path, folder.class_lists)}
+    if len(paths) < 2 or not all(sample.mask and sample.mask.parent in paths for sample, _ in masks):
+        return {}
+    lists = {parent: read_class_list(path) for parent, path in paths.items()}
+    if not all(map(has_only_names, lists.values())) or len(set(map(tuple, lists.values()))) == 1:
+        return {}
+    tables = {}
+    for sample, facts in masks:
+        names = tuple(entry.name for entry in lists[(sample.mask or sample.image).parent])
+        numbers = decode(facts.table[:, VALUE], "indices").tolist()
+        if max(numbers) >= len(names):
+            return {}
+        tables[sample.image] = OwnTable(names, "indices", {number: number for number in numbers})
+    return tables
+
+
+def with_own_table(sample: Sample, own: OwnTable, labels: LabelSpace, config: DataConfig) -> Sample:
+    names = own.names or labels.names
     matches = _matches(names, labels, config)
-    if lacking := sorted(set(prediction.classes.values()) - matches.keys()):
+    if lacking := sorted(set(own.classes.values()) - matches.keys()):
         raise _ask_about_names(sample, names, lacking, labels, config)
-    table = tuple((value, matches[index]) for value, index in prediction.classes.items())
-    decoding = Decoding(encoding=prediction.encoding, own_labels=replace(labels, table=table))
-    is_corrected = sample.mask and is_unchanged(sample.mask, prediction.origin) is False
-    return replace(sample, decoding=decoding, is_predicted=not is_corrected)
+    table = tuple((value, matches[index]) for value, index in own.classes.items())
+    decoding = Decoding(encoding=own.encoding, own_labels=replace(labels, table=table))
+    is_predicted = bool(own.origin and sample.mask and is_unchanged(sample.mask, own.origin) is not False)
+    return replace(sample, decoding=decoding, is_predicted=is_predicted)
 
 
 def _matches(names: Sequence[str], labels: LabelSpace, config: DataConfig) -> dict[int, int]:
@@ -76,5 +101,5 @@ def _ask_about_names(
     free_values = (value for value in range(1, 1 << 16) if value not in naming)
     more = naming | dict(zip(free_values, unknown, strict=False))
     readings.append(Reading("They are further classes.", keys_for(more, (), config) | {"threshold": None}))
-    question = f"{sample.mask} is a prediction of {some(unknown)}, and the dataset's classes are {some(labels.names)}."
+    question = f"{sample.mask} shows {some(unknown)}, and the dataset's classes are {some(labels.names)}."
     return Choice(question, readings)
