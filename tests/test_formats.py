@@ -217,3 +217,15 @@ def test_polygons_cover_what_pycocotools_draws(polygons, height):
 )
 def test_what_is_recognised_and_not_read_is_named(tmp_path, name, text, message):
     assert message in check(with_text(pairs(tmp_path, label=None), name, text))["said"]
+
+
+def test_a_coco_file_for_each_class(tmp_path):
+    (coco(tmp_path, [(1, [square(10, 20)])]) / "objects.json").rename(tmp_path / "instances.json")
+    coco(tmp_path, [(1, [square(2, 42)])], ("wall",))
+    assert counts(offered(tmp_path)[-1])[::2] == [1500 * COUNT, 100 * COUNT]
+
+
+@pytest.mark.parametrize(("name", "text"), [("classes.txt", "red\nblue\nunused"), ("obj.names", "red\nblue")])
+def test_yolo_names_from_a_list(tmp_path, name, text):
+    (yolo(pairs(tmp_path, label=None)) / "data.yaml").unlink()
+    assert by_name(at_once(with_text(tmp_path, name, text))) == NAMED

@@ -127,3 +127,14 @@ def test_images_beside_the_splits_are_a_question(tmp_path):
     pairs(tmp_path, image="train/images/{n}.png", label="train/masks/{n}.png", numbers=range(5))
     pairs(tmp_path, image="holdout/images/{n}.png", label="holdout/masks/{n}.png", numbers=range(5, COUNT))
     assert [report["splits"] for report in offered(tmp_path)] == [{"train": 6, "val": 2}, {"train": 5, "holdout": 3}]
+
+
+def test_folders_of_places_are_no_question_unless_they_show_different_things(tmp_path):
+    layout = "images/{kind}/{n}.png", "masks/{kind}/{n}.png"
+    assert counts(at_once(pairs(tmp_path, white, *layout))) == TWO
+    assert "stain" in by_name(offered(pairs(tmp_path, lambda n, mask: mask == 1 + n % 2, *layout))[1])
+
+
+def test_a_folder_of_good_parts_is_a_question(tmp_path):
+    pairs(pairs(tmp_path), image="good/{n}.png", label=None, numbers=[COUNT])
+    assert counts(offered(tmp_path)[0])[0] == THREE[0] + SIDE**2

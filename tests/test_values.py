@@ -109,6 +109,7 @@ def test_palettes_that_give_one_index_two_colours_are_a_question(tmp_path):
     ("colors", "expected"),
     [
         ([(0, 0, 0, 0), (0, 0, 0, 255), (255, 0, 0, 255)], THREE),
+        ([(255, 255, 255, 0), (255, 0, 0, 90), (0, 0, 255, 255)], THREE),
         ([(0, 0, 0, 0), (0, 0, 0, 255), (255, 255, 255, 255)], THREE),
         ([(255, 255, 255, 0), (0, 0, 0, 100), (0, 0, 0, 100)], TWO),
         ([(0, 0, 0, 0), (0, 0, 0, 255), (0, 0, 0, 255)], TWO),
@@ -195,3 +196,46 @@ def test_ids_of_objects_are_not_classes(tmp_path, first_id):
         return ids
 
     assert counts(offered(pairs(tmp_path, objects))[0])[1:] == [64 * sum(range(2, 2 + COUNT))]
+
+
+def test_255_that_looks_like_a_thing_of_its_own_is_a_question(tmp_path):
+    def with_gap(n, mask):
+        mask[38:46, 4:40] = 255
+        return mask
+
+    assert at_once(pairs(tmp_path, with_gap))["ignored_pixels"] == COUNT * 288
+    for n in range(COUNT):
+        photo = scene(n)[0]
+        photo[38:46, 4:40] = 230
+        Image.fromarray(photo).save(tmp_path / f"images/{n}.png")
+    assert by_name(offered(tmp_path)[0])["class 255"] == COUNT * 288
+
+
+def test_masks_of_ones_among_jpegs_are_not_emptied(tmp_path):
+    pairs(tmp_path, white, label="masks/{n}.jpg", numbers=range(5), quality=95)
+    assert counts(offered(pairs(tmp_path, lambda n, mask: np.uint8(mask > 0), numbers=range(5, COUNT)))[0]) == TWO
+
+
+def test_a_thin_grey_class_in_jpegs_is_not_cut_away(tmp_path):
+    def with_line(n, mask):
+        raw = white(n, mask)
+        raw[:, 46] = 128
+        return raw
+
+    report = offered(pairs(tmp_path, with_line, label="masks/{n}.jpg", quality=95))[0]
+    assert counts(report)[1:] == pytest.approx([TWO[1], COUNT * SIDE], rel=0.05)
+
+
+def test_the_background_comes_first_whatever_its_grey(tmp_path):
+    pairs(tmp_path, lambda n, mask: with_palette(mask > 0, [(255, 255, 255), (0, 0, 0)]))
+    assert by_name(at_once(tmp_path)) == {"background": TWO[0], "foreground": TWO[1]}
+    assert by_name(at_once(tmp_path, "data.values=[[0,0,0],[255,255,255]]", "data.classes=ink,paper"))["ink"] == TWO[1]
+    listing(pairs(tmp_path, lambda n, mask: ~white(n, mask)), "classes.txt", "background\ncrack")
+    assert by_name(offered(tmp_path)[0])["crack"] == TWO[1]
+
+
+def test_each_mask_may_have_a_list_of_its_own(tmp_path):
+    pairs(tmp_path, lambda n, mask: np.uint8([0, 1 + n % 2, 2 - n % 2])[mask], "{n}_json/img.png", "{n}_json/label.png")
+    for n in range(COUNT):
+        listing(tmp_path, f"{n}_json/label_names.txt", "background\nblue\nred" if n % 2 else "background\nred\nblue")
+    assert by_name(at_once(tmp_path)) == NAMED

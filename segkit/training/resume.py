@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
 MAY_CHANGE |= {"data.layout", "data.images", "data.masks"}
 _FOUND_AT_THE_START = (*(f"data.{key}" for key in (*FOLDER_KEYS, "ignore")), "augment.sided")
+_CHOSEN_AT_THE_START = ("mask_frame", "train_split", "val_split")
+"""These have defaults, but an answer on the terminal may have set them."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def continued_config(config: Config, run: Run) -> Config:
     """`config` with the choices that the run froze. Any other difference that matters is refused."""
     stored = load_config(run.config)
     unset = [key for key in _FOUND_AT_THE_START if flatten(config)[key] is None]
+    unset += [f"data.{key}" for key in _CHOSEN_AT_THE_START if key not in config.data.model_fields_set]
     config = override(config, {key: flatten(stored)[key] for key in (*config.auto, *unset, "data.inferred")})
     changed = {key: pair for key, pair in differences(stored, config).items() if key not in MAY_CHANGE}
     if bool(stored.model.pretrained) != bool(config.model.pretrained):  # only the file may move

@@ -31,8 +31,10 @@ class Folder:
             raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
         self.root = root
         self.notes: list[str] = []
+        self.unreadable: list[InputError] = []
+        """Subfolders that cannot be listed, and broken links."""
         start = len(os.path.join(root, ""))  # noqa: PTH118
-        self._paths = {path.as_posix()[start:]: path for path in visible_files(root)}
+        self._paths = {path.as_posix()[start:]: path for path in visible_files(root, self.unreadable.append)}
         files = self._without_results(list(self._paths))
         self.pictures = [file for file in files if self._is_picture(file)]
         """Images and masks."""
@@ -58,7 +60,7 @@ class Folder:
 
     def _is_picture(self, file: str) -> bool:
         suffix = os.path.splitext(file)[1]  # noqa: PTH122
-        if suffix and not suffix[1:].isdigit():
+        if suffix.lower() in PICTURE_SUFFIXES or suffix[1:].isalpha():
             return suffix.lower() in PICTURE_SUFFIXES
         try:  # it has no extension
             with open_image(self.path(file)):

@@ -81,7 +81,7 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
     sizes = ", ".join(f"{name} {len(own):,}" for name, own in splits.items())
     summary = f"{root}: {describe(config.model_dump())}. Images: {sizes}."
     notes = [summary, *listing.notes, *folder.notes, *labelling.notes]
-    passed_over = [*_describe_passed_over(listing), *describe_unread(folder)]
+    passed_over = [*_describe_passed_over(listing), *describe_unread(folder), *map(str, folder.unreadable)]
     return CustomFolder(
         recorded(given, labelling.config), labelling.labels, splits, held_out, notes, passed_over, remedies
     )

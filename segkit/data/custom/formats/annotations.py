@@ -117,13 +117,13 @@ class ShapeDrawing:
         with reading(f"{self.files[0]} ({image.name})", self.style.tool):
             if min(size) < 1 or height * width > MAX_PIXELS:
                 raise ValueError(f"it states a size of {width}x{height}")
-            layers = [(self._cover(shape, size), shape) for shape in shapes]
+            patches = [(self._cover(shape, size), shape) for shape in shapes]
         if self.style.overlap == "smaller":
-            layers.sort(key=lambda layer: -np.count_nonzero(layer[0].covered))
+            patches.sort(key=lambda drawn: (drawn[1].layer, -np.count_nonzero(drawn[0].covered)))
         elif self.style.boxes == "ignore":  # so that a box never hides its own object's outline
-            layers.sort(key=lambda layer: layer[1].is_outline)
+            patches.sort(key=lambda drawn: drawn[1].is_outline)
         canvas = np.zeros(size, np.uint8)
-        for patch, shape in layers:
+        for patch, shape in patches:
             patch.paint(canvas, self.style.value_of(shape))
         return canvas
 

@@ -95,6 +95,8 @@ def _cover_run_lengths(outline: dict[str, Any], size: Size) -> Patch:
     if tuple(outline["size"]) != size:
         raise ValueError(f"a mask is {outline['size']} in an image of {list(size)}")
     counts = outline["counts"]
+    if isinstance(counts, str) and counts.startswith("b'"):  # Python's text for bytes. No count has a quote in it
+        counts = counts[2:-1].replace("\\\\", "\\")
     return cover_counts(unpack_counts(counts.encode()) if isinstance(counts, str) else np.array(counts, np.int64), size)
 
 

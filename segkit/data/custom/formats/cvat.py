@@ -49,7 +49,11 @@ def _read(path: Path) -> Document:
 
 def _annotation(image: ElementTree.Element) -> Annotation:
     elements = sorted((element for element in image if element.tag in _DRAWN), key=lambda e: int(e.get("z_order", 0)))
-    shapes = [shape for element in elements for shape in _shapes(element.tag, element.attrib)]
+    shapes = [
+        shape._replace(layer=int(element.get("z_order", 0)))
+        for element in elements
+        for shape in _shapes(element.tag, element.attrib)
+    ]
     size = stated_size(image.get("height"), image.get("width"))
     return Annotation(image.attrib["name"], shapes, size, split=image.get("subset"))
 
@@ -84,4 +88,4 @@ def _cover_mask(geometry: tuple[int, int, int, int, str], size: Size) -> Patch:
     return Patch(top + patch.top, left + patch.left, patch.covered)
 
 
-CVAT = Format("CVAT", ".xml", _recognises, _read, overlap="later")
+CVAT = Format("CVAT", ".xml", _recognises, _read)

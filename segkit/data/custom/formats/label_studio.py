@@ -152,4 +152,4 @@ def _cover_brush(packed: bytes, size: Size) -> Patch:
     return Patch(0, 0, alpha > alpha.max() // 2)
 
 
-LABEL_STUDIO = Format("Label Studio", ".json", _recognises, _read, overlap="later")
+LABEL_STUDIO = Format("Label Studio", ".json", _recognises, _read)

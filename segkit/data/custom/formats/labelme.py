@@ -31,7 +31,7 @@ def _shape(shape: dict[str, Any]) -> Shape:
     points = [(float(x), float(y)) for x, y in shape["points"]]
     xs, ys = zip(*points, strict=True)
     if kind in ("polygon", "oriented_rectangle"):
-        return Shape(name, cover_with_pen, ("polygon", points))
+        return Shape(name, cover_with_pen, ("polygon", points if len(points) > 1 else points * 2))
     if kind == "rectangle":  # it may have been dragged from any corner
         return Shape(name, cover_with_pen, ("rectangle", [(min(xs), min(ys)), (max(xs), max(ys))]))
     if kind == "circle":

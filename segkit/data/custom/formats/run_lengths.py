@@ -58,6 +58,7 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, dict[str, int]] | None
         columns: dict[str, int] = {}
         for column, headings in _HEADINGS.items():
             matches = [index for words in headings for index, cell in enumerate(cells) if re.fullmatch(words, cell)]
+            matches = [index for index in matches if index not in columns.values()]
             columns |= {column: matches[0]} if matches else {}
         if "runs" in columns and "image" in columns:
             return number, separator, columns

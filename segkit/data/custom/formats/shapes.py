@@ -44,6 +44,8 @@ class Shape(NamedTuple):
     geometry: Any
     is_outline: bool = True
     """False for a box, line or point, which marks an object without saying which pixels are its."""
+    layer: int = 0
+    """A higher one lies on top, whatever its size."""
 
 
 def cover_polygons(polygons: Sequence[Sequence[float]], size: Size) -> Patch:

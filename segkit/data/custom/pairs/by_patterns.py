@@ -44,8 +44,10 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
         if item.image not in taken
         and (item.label_files or folder_of(item.image) not in mask_folders or not folder.look(item.image).is_mask)
     ]
-    stems = {plain(split_suffix(file)[0]) for file in taken} if orphans else set()
-    lost = {item.image: item for mask, item in orphans.items() if mask not in taken and not _is_variant(mask, stems)}
+    stems = {plain(split_suffix(file)[0]) for file, item in items.items() if item.label_files} if orphans else set()
+    lost = {
+        item.image: item for mask, item in orphans.items() if mask not in taken and not _is_variant(item.image, stems)
+    }
     found += [item for item in lost.values() if _is_labels(folder, layout, item.label_files[0])]
     found += _unmasked_elsewhere(folder, items, taken | orphans.keys())
     for item in found:
@@ -77,9 +79,9 @@ def _split_of(folder: Folder, image: str, mask: str, fields: Fields) -> str | No
     return folder.splits.of(folder_of(image).split("/")) or folder.splits.of(folder_of(mask).split("/"))
 
 
-def _is_variant(mask: str, stems: set[str]) -> bool:
-    """Such as `a_color.png` beside the `a.png` that is used."""
-    stem = plain(split_suffix(mask)[0])
+def _is_variant(image: str, stems: set[str]) -> bool:
+    """Whether a missing image's name is another's with a word added. `a_color.png` is a second mask of `a.jpg`."""
+    stem = plain(split_suffix(image)[0])
     return any(stem[:at] in stems and not stem[at + 1 :].isdigit() for at, mark in enumerate(stem) if mark in " _.-")
 
 

@@ -131,9 +131,11 @@ def as_classes(patterns: Sequence[str]) -> tuple[str, list[str]] | None:
     varied = [slot for slot in slots if len(slot[1]) > 1]
     if not varied or any(not text or re.search(r"[{}*]", text) for _, texts, _ in varied for text in texts):
         return None
+    if slots[-1][1] and slots[-1][0].endswith(".") and not slots[-1][2]:  # only the extensions differ
+        return None
     for at, (start, texts, end) in enumerate(slots):  # scratch_0, scratch_1 and dent_0 are two classes
         numbered = [found for text in texts if (found := re.fullmatch(r"(.+)([_-])\d+", text))]
-        if texts and len(numbered) == len(texts) and len({found[2] for found in numbered}) == 1:
+        if texts and len(numbered) == len(texts) and len({found[1] for found in numbered}) > 1:
             slots[at] = start, sorted({found[1] for found in numbered}), f"{numbered[0][2]}*{end}"
     varied = [slot for slot in slots if slot[1]]
     chosen = next((slot for slot in varied if could_be_classes(slot[1])), varied[-1])

@@ -32,6 +32,8 @@ def propose_pairs(folder: Folder, config: DataConfig, trained: Trained | None) -
     else:
         sources = without_copies(sources, folder)
     listed_names = trained.labels.names if trained else config.classes or _listed_names(folder, config)
+    if is_pattern(config.masks) and not sources[0].images:  # the user named the annotation files
+        return {"layout": sources[0].layout}
     if config.masks and "{class" in config.masks:
         return keys_of(sources[:1]) | {"masks": config.masks}
 
@@ -103,7 +105,7 @@ def _no_labels(folder: Folder, config: DataConfig) -> InputError:
         "patterns such as "
         "'data.images=photos/{id}.jpg' 'data.masks=outlines/{id}_*.png'."
     )
-    unread = describe_unread(folder)
+    unread = [*describe_unread(folder), *map(str, folder.unreadable)]
     return InputError(
         "\n".join([f"{folder.root} has {contents}.", *folder.notes, *(unread or [advice] * bool(folders))])
     )

@@ -24,6 +24,8 @@ def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
 
 
 def _ask_whose(listing: Listing) -> None:
+    if repeated := [image for image, own in listing.annotations if len(own) > len({each.author for each in own})]:
+        listing.notes.append(f"Where one person made several annotations, the last counts: {some(repeated, 2)}")
     shared = [(image, own) for image, own in listing.annotations if len({each.author for each in own}) > 1]
     if shared:
         authors = Counter(each.author for _, own in shared for each in own).most_common(MOST_ANNOTATORS_OFFERED)

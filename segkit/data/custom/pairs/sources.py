@@ -74,7 +74,7 @@ def narrowed(folder: Folder, files: list[str], key: str | None) -> list[str]:
     """Those that `data.images` or `data.masks` allows, as patterns or as the name of a folder at any depth."""
     if not key:
         return files
-    if is_pattern(key):
+    if is_pattern(key) and not any(file.startswith(f"{key}/") for file in files):
         patterns = [Pattern(text, folder) for text in key.split(SEPARATOR)]
         return [file for file in files if any(pattern.match(file) is not None for pattern in patterns)]
     path = plain(key.replace("\\", "/").removeprefix(str(folder.root)).removeprefix("./").strip("/"))

@@ -102,7 +102,8 @@ class Groups:
             return []
         members, pending = {index}, [index]
         while pending and len(members) <= most and not self.is_oversized[pending].any():
-            linked = {other for own in pending for key in self.keys[own] for other in self.holders[key]}
+            keys = {key for own in pending for key in self.keys[own]}
+            linked = {other for key in keys for other in self.holders[key]}
             for start in range(0, len(pending), 16):
                 linked.update(self._near_copies(pending[start : start + 16]))
             pending = sorted(linked - members)

@@ -11,6 +11,8 @@ from segkit.errors import InputError
 from segkit.files import digest
 
 MOST_HELD_OUT = 500
+MOST_MISFITS = 50
+"""The search for groups ends after this many that were too large."""
 NEAR_COPY, CLOSE_COPY, NO_COPY = 0.9, 0.99, 2.0
 """Correlations between thumbnails. The last is never reached."""
 
@@ -49,15 +51,16 @@ def _fill(groups: Groups, order: Sequence[int], wanted: int, samples: Sequence[S
     """Groups are taken while they bring the count closer to `wanted`. If all are too large, the smallest is."""
     chosen: list[int] = []
     spare: list[int] = []
-    drawn = 0
+    drawn = misfits = 0
     for index in order:
         group = groups.around(index, min(max(len(samples) // 2, wanted), len(samples) - 1))
         size = sum(not samples[member].is_predicted for member in group)
         if drawn + size - wanted < wanted - drawn and len(chosen) + len(group) < len(samples):
             chosen += group
             drawn += size
-        elif group and (not spare or len(group) < len(spare)):
-            spare = group
-        if drawn >= wanted:
+        elif group:
+            spare = min(spare or group, group, key=len)
+            misfits += 1
+        if drawn >= wanted or misfits == MOST_MISFITS:
             break
     return sorted(spare + chosen if 2 * drawn < wanted and len(spare + chosen) < len(samples) else chosen)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from segkit.data.custom.appearance import colors_in, difference
+from segkit.data.custom.appearance import colors_in
 from segkit.data.custom.values.census import Census
 from segkit.data.sample import Sample
 from segkit.errors import InputError
@@ -16,6 +16,7 @@ WIDEST_OUTLINE = 4
 """In pixels from its middle. Pascal VOC's are 5 pixels wide."""
 SEVERAL_OBJECTS, MANY_OBJECTS, VERY_MANY_OBJECTS = 4, 12, 40
 FIRST_SPREAD_VALUE = 16
+WHITE = COLOR | 0xFFFFFF
 
 
 class Placement(NamedTuple):
@@ -43,9 +44,8 @@ def placement_of(census: Census, value: int) -> Placement:
         touched += int(np.count_nonzero(at_edge & (cv2.dilate(is_value, np.ones((3, 3), np.uint8)) > 0)))
         colors += colors_in([(sample.image, raw == value)])
     is_outline = touched > 0.6 * edges and inside_thick < 0.25 * pixels
-    # Against the rest as a whole, and against the colours that the rest has at all.
     own, rest = colors
-    stands_out = difference(own, rest) > 0.45 and own[own > 0.1 * rest].sum() > 0.3 * own.sum()
+    stands_out = own[own > rest].sum() > 0.3 * own.sum()  # its colours alone would find that much of it
     return Placement(is_outline, on_border / border, bool(stands_out))
 
 
@@ -90,11 +90,16 @@ def _look_alike(sample: Sample, regions: list[np.ndarray], background: np.ndarra
     return bool(3 * spread_among_them < np.linalg.norm(colors.mean(0) - photo[background].mean(0)))
 
 
-def two_encodings(census: Census) -> tuple[list[int], list[int]] | None:
-    """Class numbers, and other values that never share a file with them, each without the background."""
+def two_encodings(census: Census, names: int) -> tuple[list[int], list[int]] | None:
+    """Class numbers, and other values that never share a file with them, each without the background.
+
+    Or white and one other value, unless the class list has `names` enough for both.
+    """
     if census.encoding == "layer":
         return None
     foreground = [value for value in census.values if value not in (0, COLOR)]
+    if len(foreground) == 2 and foreground[1] in (255, WHITE) and names < 3 and len(census.values) == 3:
+        return (foreground[:1], foreground[1:]) if _are_apart(census, foreground[:1], {foreground[1]}) else None
     numbers = [value for value in foreground if value < FIRST_SPREAD_VALUE]
     others = [value for value in foreground if value >= FIRST_SPREAD_VALUE]
     if not (numbers and others) or numbers[0] != 1 or others[0] <= 2 * numbers[-1]:

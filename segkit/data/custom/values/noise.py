@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from segkit.data.custom.values.census import Census
-from segkit.data.custom.values.naming import is_evenly_spread
 from segkit.masks import brightness_of, channels_of
 
 SPECK = 8
@@ -26,8 +25,7 @@ def find_noise(census: Census, listed: Collection[int], names: int) -> set[int]:
         return set()
     if census.is_lossy:
         return set(census.values) - {*flat_levels(census), *listed}
-    is_in_most_files = all(2 * usage.files >= len(census.masks) for usage in census.usage.values())
-    if is_in_most_files and (len(census.values) == names or (not names and is_evenly_spread(census.values))):
+    if _are_small_objects(census, names):
         return set()
     thin = [value for value, usage in census.usage.items() if usage.solid < THIN * usage.pixels]
     scattered = {value for value, usage in census.usage.items() if usage.pixels < SPECK * usage.pieces}
@@ -44,6 +42,16 @@ def find_noise(census: Census, listed: Collection[int], names: int) -> set[int]:
     # Whatever their shape, the two commonest values are the background and a class.
     commonest = sorted(census.values, key=census.share)[-2:]
     return noise - set(listed) - set(commonest)
+
+
+def _are_small_objects(census: Census, names: int) -> bool:
+    """Whether every value is in most files, and either has a name in the list or is there as several small blobs."""
+    usages = census.usage.values()
+    if not all(2 * usage.files >= len(census.masks) for usage in usages):
+        return False
+    small = [usage for usage in usages if usage.pixels < SPECK * usage.pieces or usage.solid < THIN * usage.pixels]
+    are_blobs = all(4 * usage.pieces <= usage.pixels and usage.pieces >= 3 * usage.files for usage in small)
+    return len(usages) == names or (len(small) == 1 and are_blobs)
 
 
 def _last_number(census: Census, regions: list[int], specks: set[int]) -> int | None:
@@ -66,6 +74,14 @@ def flat_levels(census: Census) -> list[int]:
         if is_free[at] and (usage.solid >= THIN * usage.pixels or value == 255) and census.share(value) > 1e-4:
             levels.append(value)
             is_free &= np.abs(channels - channels[at]).max(1) > RIPPLE
+    # A thin colour is never flat, but keeps its hue and most of its brightness.
+    pixels = np.array([census.usage[value].pixels for value in ranked])
+    for at in np.flatnonzero((channels.max(1) >= 200) & (np.ptp(channels, axis=1) >= 150)).tolist():
+        if is_free[at]:
+            is_near = np.abs(channels - channels[at]).max(1) <= 2 * RIPPLE
+            is_apart = all(_distance(ranked[at], level) > 4 * RIPPLE for level in levels)
+            levels += [ranked[at]] if is_apart and pixels[is_near].sum() > 1e-4 * census.pixels else []
+            is_free &= ~is_near
     return levels + [peak for peak in grey_peaks(census) if all(_distance(peak, level) > RIPPLE for level in levels)]
 
 

@@ -18,8 +18,11 @@ from segkit.data.custom.values.naming import (
     name_unlisted,
 )
 from segkit.errors import some
-from segkit.labels import COLOR, IGNORE, pack, show_value
+from segkit.labels import COLOR, IGNORE, match_names, pack, show_value
 from segkit.masks import UNLABELLED
+
+FEW_CLASSES = 4
+"""A longer list may well end in a class that no mask has."""
 
 
 class Tables(NamedTuple):
@@ -31,7 +34,7 @@ class Tables(NamedTuple):
 
 def possible_tables(census: Census, entries: Sequence[Entry], config: DataConfig) -> Tables:
     as_they_are = _for_one_encoding(census, entries, config)
-    groups = two_encodings(census)
+    groups = two_encodings(census, len(entries))
     if not groups or set(groups[1]) <= ignored_values(config):
         return as_they_are
     numbers, others = groups
@@ -122,14 +125,14 @@ def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: 
         as_ignored = naming | {top: IGNORED_NAME}
         # Beside a list that names all else, it is doubted only if it dwarfs the classes.
         is_unlabelled = not is_last_name and census.share(top) <= 10 * census.share(*others[1:])
-        could_be_unlabelled = not is_last_name
+        could_be_unlabelled = not is_last_name or len(entries) > FEW_CLASSES
     else:
         as_class, as_ignored = naming, name_unlisted(others) | {top: IGNORED_NAME}
         is_numbering = others[-1] < 32 or any(value + 1 in census.usage for value in others)
         if not is_numbering and config.ignore:
             return Tables({"": as_class})
         is_unlabelled, could_be_unlabelled = False, is_numbering and census.share(top) <= 0.5
-    if is_unlabelled or _lies_as_unlabelled(census, top, could_be_unlabelled):
+    if is_unlabelled or (could_be_unlabelled and _lies_as_unlabelled(census, top)):
         return Tables({"": as_ignored})
 
     options = {f"{top} is a class.": as_class, f"{top} marks what is unlabelled.": as_ignored}
@@ -145,44 +148,43 @@ def with_top_value(census: Census, naming: Naming, config: DataConfig, entries: 
     return Tables(options, question)
 
 
-def _lies_as_unlabelled(census: Census, top: int, could_be: bool) -> bool:
-    """Outlines are. So is a frame round the image, or a lesser part that looks like the rest of the photo."""
-    if not (could_be or census.values[-2:] < [32]):
-        return False
-    placement = placement_of(census, top)
-    if placement.is_outline or not could_be:
-        return placement.is_outline
-    classes = census.values[1:-1]
-    is_lesser = len(classes) > 1 and census.share(top) <= 2 * census.share(*classes)
-    return placement.border_share > 0.6 or (not placement.stands_out and (is_lesser or placement.border_share > 0.25))
+def _lies_as_unlabelled(census: Census, top: int) -> bool:
+    """Outlines do. So does a frame round the image, or a lesser region that looks like the rest of the photo."""
+    placement, usage, classes = placement_of(census, top), census.usage[top], census.values[1:-1]
+    if placement.is_outline or placement.border_share > 0.6:
+        return True
+    is_lesser_region = (
+        len(classes) > 1 and census.share(top) <= 2 * census.share(*classes) and 2 * usage.solid > usage.pixels
+    )
+    return not placement.stands_out and (is_lesser_region or placement.border_share > 0.25)
 
 
 def with_background_checked(census: Census, naming: Naming, entries: Sequence[Entry]) -> Tables:
     """A list that gives no values may be in another order than they are, or may start at another."""
     classes = {value: name for value, name in sorted(naming.items()) if name != IGNORED_NAME}
-    stated = {entry.value for entry in entries} | {pack(entry.color) for entry in entries if entry.color}
     commonest = max(classes, key=census.share, default=0)
-    if not classes or {commonest, COLOR | commonest * 0x010101} & stated:
+    stated = {(entry.value, entry.name) for entry in entries}
+    stated |= {(pack(entry.color), entry.name) for entry in entries if entry.color}
+    if not classes or stated & {(value, classes[commonest]) for value in (commonest, COLOR | commonest * 0x010101)}:
         return Tables({"": naming})
     (lowest, *_), names = classes, list(classes.values())
     background = next((value for value, name in classes.items() if is_background(name)), None)
-    is_dominant = census.share(commonest) > (0.5 if commonest == lowest else 0.8)
+    # The second is a dark object on white.
+    is_dominant = (
+        census.share(commonest) > 0.5 if commonest == lowest else len(classes) == 2 and census.share(commonest) > 0.8
+    )
+    starts_with_void = bool(match_names(names[:1], ["void", "unlabelled", "unlabeled", "ignore", "unknown", "nodata"]))
     ignored = {value: name for value, name in naming.items() if name == IGNORED_NAME}
 
     options = {}
-    if lowest == 0 and 0 not in census.usage and 1 in census.usage and (background != 0 or census.share(1) > 0.5):
+    lacks_first = lowest == 0 and census.values[:1] == [1] and not starts_with_void
+    if lacks_first and (background != 0 or census.share(1) > 0.5):
         options["The list starts at 1."] = ignored | dict(enumerate(names, 1))
     elif background not in (None, commonest) and is_dominant:
         others = iter(name for name in names if not is_background(name))
         reordered = {value: classes[background] if value == commonest else next(others, "") for value in classes}
         options[f"The {show_value(commonest)} is the background."] = ignored | reordered
-    elif (
-        background is None
-        and commonest == 0
-        and is_dominant
-        and max(classes) not in census.usage
-        and len(census.usage) > 1
-    ):
+    elif background is None and commonest == 0 and is_dominant and 0 < max(census.values) < max(classes):
         options["The list starts at 1, and 0 is the background."] = ignored | dict(enumerate([BACKGROUND, *names]))
     if not options:
         return Tables({"": naming})
