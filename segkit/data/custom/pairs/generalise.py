@@ -19,8 +19,9 @@ class Rule(NamedTuple):
 
 
 class Example:
-    def __init__(self, image: str, mask: str, splits: SplitWords) -> None:
-        self.files, self.splits = (image, mask), splits
+    def __init__(self, image: str, mask: str, splits: SplitWords, has_batches: bool) -> None:
+        """`has_batches` says that the masks lie in many numbered folders, whose numbers mean nothing."""
+        self.files, self.splits, self.has_batches = (image, mask), splits, has_batches
         self.shares_whole_name = True
         self.stems = self._stems()
 
@@ -65,6 +66,8 @@ class Example:
         fields = {plain(name): next(names) for name in own[0] if plain(name) in shared and not self.splits.find(name)}
         if self.stems[0] == "{id}":
             fields[plain(stem_of(self.files[0]))] = "{id}"
+        if self.has_batches:
+            fields |= {name: "*" for name in own[1] if name.isdigit() and name not in fields}
         results = []
         for folders in own:
             result = [fields.get(plain(name), escape(name)) for name in folders]

@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from segkit.data.custom.folder import Folder, folder_of, split_suffix
+from segkit.data.custom.folder import Folder, folder_of, name_of, split_suffix
 from segkit.data.custom.looks import spread
 from segkit.data.custom.names import plain_words, says_image, says_mask
 from segkit.data.custom.pairs.generalise import Example, Rule
@@ -28,6 +28,7 @@ PAIRS_LOOKED_AT = 5
 FAILURES_IN_A_FOLDER = 4
 MOST_FAILURES = 100
 MOST_RARE_KINDS = 32
+MOST_NUMBERED_KINDS = 12
 MOST_RULES = 400
 
 # Whether the image's own words, and the mask's, become `*`.
@@ -88,6 +89,7 @@ class _Search:
     def __init__(self, judge: Judge, images: Sequence[str], labels: Sequence[str]) -> None:
         self.judge, self.folder, self.labels = judge, judge.folder, labels
         self.index = PathIndex(images)
+        self.has_batches = sum(name_of(own).isdigit() for own in set(map(folder_of, labels))) > MOST_NUMBERED_KINDS
         self.found: list[Found] = []
         self.masks: set[str] = set()
         self.paired_images: set[str] = set()
@@ -141,7 +143,7 @@ class _Search:
 
     def _examples_for(self, mask: str) -> Iterator[Example]:
         for image in self.index.most_like(mask, PARTNERS):
-            example = Example(image, mask, self.folder.splits)
+            example = Example(image, mask, self.folder.splits, self.has_batches)
             if image not in self.masks and example.is_possible() and self.judge.accepts(image, mask):
                 yield example
 
