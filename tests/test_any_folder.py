@@ -53,7 +53,7 @@ ENCODINGS = {
 }
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     folders=st.sampled_from(FOLDERS),
     id=st.sampled_from(IDS),

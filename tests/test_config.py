@@ -136,3 +136,12 @@ def test_what_runs_no_model_needs_no_torch(camvid, tmp_path, line):
     imports = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stderr
     assert "segkit.cli" in imports
     assert " torch" not in imports
+
+
+def test_bases_that_repeat_each_other_are_read_once_and_a_long_chain_is_refused(tmp_path):
+    for number in range(60):
+        (tmp_path / f"{number}.yaml").write_text(f"base: [{number + 1}.yaml, {number + 1}.yaml]")
+    (tmp_path / "60.yaml").write_text("seed: 7")
+    assert load_config(tmp_path / "20.yaml").seed == 7
+    with pytest.raises(InputError, match="bases over 50 deep"):
+        load_config(tmp_path / "0.yaml")

@@ -16,6 +16,7 @@ from segkit.errors import InputError, suggest
 Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
+MAX_BASES_DEEP = 50
 RUN_HEADING = "# segkit run, format "
 PATH_KEYS = ("data.root", "data.class_list", "data.images", "data.masks", "data.groups")
 """In an override, their values are taken as they are typed, and not as YAML."""
@@ -35,7 +36,7 @@ def load_config(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Co
     """Resolve a shipped name, a YAML file or a run folder: defaults, then bases, the file, and the overrides."""
     path = _locate(os.fspath(recipe), Path())
     name = next((name for name, shipped in shipped_recipes().items() if shipped == path), path.stem)
-    tree = _merge({"name": name}, _read_with_bases(path.resolve(), ()))
+    tree = _merge({"name": name}, _read_with_bases(path.resolve(), (), {}))
     return parse_config(_merge(tree, _read_overrides(overrides)), recipe)
 
 
@@ -110,7 +111,12 @@ def _locate(recipe: str, beside: Path) -> Path:
     raise InputError(f"'{recipe}' is neither a file nor a shipped recipe. {suggest(recipe, shipped_recipes())}")
 
 
-def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Tree:
+def _read_with_bases(path: Path, children: tuple[Path, ...], done: dict[Path, Tree]) -> Tree:
+    """`done` has the files read so far. A few that each name the next many times would otherwise take hours."""
+    if path in done:
+        return done[path]
+    if len(children) > MAX_BASES_DEEP:
+        raise InputError(f"{children[0]} has bases over {MAX_BASES_DEEP} deep, which is the limit. Merge some of them.")
     if path in children:
         raise InputError(f"{path} is its own base. Remove the 'base:' line of {children[-1]}.")
     with path.open("rb") as file:
@@ -121,8 +127,9 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> Tree:
     bases = own.pop("base", None) or []
     tree: Tree = {}
     for base in bases if isinstance(bases, list) else [bases]:
-        tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path)))
-    return _merge(tree, _of_a_run(own, path) if text.startswith(RUN_HEADING.encode()) else own)
+        tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path), done))
+    done[path] = _merge(tree, _of_a_run(own, path) if text.startswith(RUN_HEADING.encode()) else own)
+    return done[path]
 
 
 def _of_a_run(tree: Tree, path: Path) -> Tree:

@@ -14,7 +14,8 @@ from segkit.data.custom.values.encoding import propose_encoding
 from segkit.data.custom.values.lists import find_class_list
 from segkit.data.custom.values.naming import Naming
 from segkit.data.custom.values.own_tables import OwnTable, lists_beside_masks, of_prediction, with_own_table
-from segkit.data.custom.values.proposal import comparable, propose_values, remedies_for_strays, stray_readings
+from segkit.data.custom.values.proposal import comparable, propose_values
+from segkit.data.custom.values.questions import remedies_for_strays, stray_readings
 from segkit.data.custom.values.soft_pair import soft_pair_threshold
 from segkit.data.custom.values.table import (
     format_values,

@@ -53,11 +53,8 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
         gaps.drop_bad_pairs(inspector)
 
     samples = [sample for own in gaps.splits.values() for sample in own]
-    masks = [
-        (own, facts)
-        for own, facts in zip(samples, inspector.masks(samples), strict=True)
-        if isinstance(facts, MaskFacts)
-    ]
+    facts = zip(samples, inspector.masks(samples), strict=True)
+    masks = [(sample, mask) for sample, mask in facts if isinstance(mask, MaskFacts)]
     labelling = settle_labels(masks, listing.drawn_names, folder, config, trained)
     gaps.splits = {split: labelling.decoded(own) for split, own in gaps.splits.items()}
 
@@ -132,9 +129,5 @@ def _describe_passed_over(listing: Listing) -> list[str]:
     by_folder: dict[str, list[str]] = {}
     for file in listing.passed_over:
         by_folder.setdefault(folder_of(file), []).append(file)
-    groups = [
-        own[0] if len(own) == 1 else f"{own[0]} and {len(own) - 1:,} more beside it" for own in by_folder.values()
-    ]
-    return [
-        f"Pictures that are neither the images nor their masks: {'; '.join(groups[:8])}{' ...' * (len(groups) > 8)}"
-    ] * bool(groups)
+    groups = [f"{first} (and {len(rest):,} beside it)" if rest else first for first, *rest in by_folder.values()]
+    return [f"Pictures that are neither the images nor their masks: {some(groups, 8)}"] if groups else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from segkit.config import DataConfig
 from segkit.data.choice import Keys
@@ -14,10 +15,28 @@ Naming = dict[int, str]
 WIDE_STEP = 8
 
 
+class Tables(NamedTuple):
+    """The namings that the masks allow."""
+
+    options: dict[str, Naming]
+    """By description, the likeliest first."""
+    question: str = ""
+    """Empty if there is no doubt."""
+    with_strays: str = ""
+    """The option, if any, that leaves some values to `data.strays`."""
+
+    def likeliest(self) -> Naming:
+        return next(iter(self.options.values()))
+
+
+def name_by_value(value: int) -> str:
+    return f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}"
+
+
 def name_unlisted(values: Sequence[int], has_clear_background: bool = False) -> Naming:
     if len(values) == 2 and values[0] in (0, COLOR):
         return {values[0]: BACKGROUND, values[1]: FOREGROUND}
-    naming = {value: f"#{value - COLOR:06x}" if value >= COLOR else f"class {value}" for value in values}
+    naming = {value: name_by_value(value) for value in values}
     return naming | ({0: BACKGROUND} if has_clear_background else {})
 
 
