@@ -138,3 +138,8 @@ def test_folders_of_places_are_no_question_unless_they_show_different_things(tmp
 def test_a_folder_of_good_parts_is_a_question(tmp_path):
     pairs(pairs(tmp_path), image="good/{n}.png", label=None, numbers=[COUNT])
     assert counts(offered(tmp_path)[0])[0] == THREE[0] + SIDE**2
+
+
+def test_other_photos_with_the_same_numbers_are_not_the_images(tmp_path):
+    pairs(tmp_path, image="a/road-{n}.png", label="b/road-{n}.png")
+    assert counts(at_once(pairs(tmp_path, image="c/field-{n}.png", label=None))) == THREE

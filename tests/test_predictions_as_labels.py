@@ -85,3 +85,6 @@ def test_predicting_into_the_dataset_keeps_what_people_drew(cli, data, tmp_path)
     pairs(data, white, label="labels/{n}.png", numbers=range(COUNT + len(NEW)))
     cli("predict", model, data / "images", "--out", data)
     assert by_name(at_once(data))["foreground"] == 440 * (COUNT + len(NEW))
+    for n in NEW:
+        (data / f"labels/{n}.png").unlink()
+    assert by_name(at_once(data))["foreground"] == TWO[1] + found

@@ -35,11 +35,17 @@ def augmented(number):
     return (turned * 0.8 + number + noise).astype(np.uint8)
 
 
+def panning(clip, frame):
+    return smooth_image(96, 200, clip)[:, 4 * frame :][:, :96:2][::2]
+
+
 GROUPS = {
     "roboflow": (lambda n: f"{n % 5}_jpg.rf.{n:032x}", unrelated, ()),
     "suffixes": (lambda n: f"{n % 5}" + f"_aug{n // 5}" * (n > 4), unrelated, ()),
     "frames": (lambda n: f"{n % 5}_frame{n:04}", unrelated, ()),
     "folders": (lambda n: f"{n % 5}/{n}", unrelated, ()),
+    "copies elsewhere": (lambda n: f"{n % 5}" if n < 5 else f"{n % 5}more/{n % 5}_rot{n}_dark", unrelated, ()),
+    "unnamed frames": (lambda n: f"{n % 5}_{n:06}", lambda n: panning(n % 5, n // 5), ()),
     "exact copies": (lambda n: f"{n % 5}{n}", lambda n: unrelated(n % 5), ()),
     "near copies": (lambda n: f"{n % 5}{n}", augmented, ()),
     "given": (lambda n: f"{n % 5}_slice_{n}", unrelated, ("data.groups={group}_*",)),
@@ -102,3 +108,16 @@ def test_a_run_as_a_recipe_looks_at_other_data_afresh(cli, tmp_path):
     other = pairs(tmp_path / "other", lambda n, mask: mask > 0, "{n}.jpg", "{n}.png")
     cli("train", tmp_path / "run", "--data", other, "--out", tmp_path / "again")
     assert segkit.load(tmp_path / "again").labels.names == ("background", "foreground")
+
+
+def test_a_run_reads_its_data_as_it_did_wherever_that_lies(cli, tmp_path):
+    data = pairs(tmp_path / "data", lambda n, mask: mask[::-1], label="others/{n}.png", numbers=range(10))
+    with_text(pairs(data, numbers=range(10)), "train.txt", "\n".join("01234567"))
+    with_text(data, "test.txt", "8\n9")
+    keys = ("data.images=images/{id}.*", "data.masks=masks/{id}.*")
+    cli("train", "custom", *TINY, *keys, "--data", data, "--out", run := tmp_path / "run")
+    scores = segkit.evaluate(run)
+    (data / "images").rename(data / "scans")
+    cli("train", run, "--resume")
+    alone = shutil.copy(run / "best.safetensors", tmp_path)
+    assert segkit.evaluate(alone, data=shutil.copytree(data, tmp_path / "copy")) == scores

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from segkit.card import Card
+from segkit.config import DataConfig
 from segkit.labels import LabelSpace
 from segkit.runs import Run
 
@@ -17,8 +18,15 @@ class Trained:
     """Their paths at that time, if the run's folder is at hand."""
     is_own_folder: bool = False
     """The dataset is the one that it was trained on, though perhaps moved."""
+    data: DataConfig | None = None
+    """The keys by which that was read."""
+
+    @property
+    def has_marks_of_release_0_1(self) -> bool:
+        """They are hashes of an image's path and size, and shorter than those of its pixels."""
+        return any(len(mark) == 12 for mark in self.held_out)
 
     @classmethod
     def of(cls, card: Card, run: Run | None, is_own_folder: bool) -> "Trained":
         ids = os.fsdecode(run.held_out.read_bytes()).splitlines() if run and run.held_out.is_file() else []
-        return cls(card.labels, card.held_out, tuple(ids), is_own_folder)
+        return cls(card.labels, card.held_out, tuple(ids), is_own_folder, card.config.data)

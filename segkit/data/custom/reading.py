@@ -1,10 +1,12 @@
 """Reading a user's folder: its pairs, then its values, then its splits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segkit.config import DataConfig
+from segkit.config.schema import FOLDER_KEYS
 from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
@@ -21,7 +23,7 @@ from segkit.data.custom.splits.settle import settle_splits
 from segkit.data.facts import MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.trained import Trained
-from segkit.errors import some
+from segkit.errors import InputError, some
 from segkit.labels import LabelSpace
 
 
@@ -40,6 +42,18 @@ class CustomFolder:
 
 
 def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspector: Inspector) -> CustomFolder:
+    if trained and trained.data and trained.held_out and not trained.is_own_folder:
+        # It may be the model's own data in another place, which is then read as it was. The held-out images tell.
+        keys = {key: getattr(trained.data, key) for key in (*FOLDER_KEYS, "ignore") if getattr(config, key) is None}
+        keys |= {"overlap": "later"} if trained.has_marks_of_release_0_1 else {}
+        with suppress(InputError):
+            own = _read(root, with_keys(config, keys), replace(trained, is_own_folder=True), inspector)
+            if own.held_out and 2 * len(own.splits[split_name(config.val_split)]) > len(own.held_out):
+                return own
+    return _read(root, config, trained, inspector)
+
+
+def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: Inspector) -> CustomFolder:
     folder = Folder(root, config)
     given = _keys_that_hold(folder, config, trained)
 
@@ -89,9 +103,8 @@ def _keys_that_hold(folder: Folder, config: DataConfig, trained: Trained | None)
     if not (trained and trained.is_own_folder):
         return as_given(config)
     files = folder.pictures + folder.others
-    if all(narrowed(folder, files, key) for key in (config.images, config.masks)):
-        return config
-    return as_given(config, ("images", "masks"))
+    lost = [key for key in ("images", "masks") if not narrowed(folder, files, getattr(config, key))]
+    return with_keys(as_given(config, ("images", "masks")), dict.fromkeys(lost)) if lost else config
 
 
 def _apply_split_lists(gaps: Gaps, listing: Listing, folder: Folder, trained: Trained | None) -> Splits:
@@ -99,8 +112,7 @@ def _apply_split_lists(gaps: Gaps, listing: Listing, folder: Folder, trained: Tr
     if {*gaps.splits, *listing.unmasked} != {""}:
         return listing.unmasked
     unmasked = {sample.image for sample in listing.unmasked.get("", [])}
-    # A run that held images out was not split by any list, and release 0.1 knew only those in ImageSets.
-    only_official = bool(trained and trained.held_out)
+    only_official = bool(trained and trained.has_marks_of_release_0_1)  # that release knew only ImageSets
     by_list = split_by_lists([*gaps.splits[""], *listing.unmasked.get("", [])], folder, only_official)
     labelled = {split: [sample for sample in own if sample.image not in unmasked] for split, own in by_list.items()}
     gaps.splits = {split: own for split, own in labelled.items() if own} or gaps.splits

@@ -13,6 +13,7 @@ from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
 from segkit.errors import InputError
 from segkit.images import upright_size
+from segkit.provenance import origin_of
 
 
 def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[Item]:
@@ -51,6 +52,9 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
     found += [item for item in lost.values() if _is_labels(folder, layout, item.label_files[0])]
     found += _unmasked_elsewhere(folder, items, taken | orphans.keys())
     for item in found:
+        if len(item.label_files) > 1:  # a person's mask comes before a prediction
+            drawn = [file for file in item.label_files if not origin_of(folder.path(file))]
+            item.label_files = drawn or item.label_files
         if item.label_files and (layout in FORMATS or classes):
             item.annotations = [_annotation_of(folder, layout, item, classes)]
     return found

@@ -48,7 +48,7 @@ def several_masks_each(sources: list[Source], folder: Folder, listed_names: Sequ
 
 def one_mask_each(sources: list[Source], folder: Folder, listed_names: Sequence[str]) -> Iterator[Reading]:
     """The readings other than "all masks show one kind of thing"."""
-    if sources[0].layout != "masks":
+    if sources[0].layout != "masks" or any(source.is_predicted for source in sources):
         return
     for keys, names, by_name in _candidates(sources, folder):
         is_listed = bool(match_names(names, listed_names))

@@ -28,6 +28,8 @@ def are_rivals(one: Source, other: Source) -> bool:
     """Whether they cannot both be followed. Shapes and pictures have no table in common."""
     if one.layout != other.layout:
         return True
+    if one.is_predicted != other.is_predicted:
+        return False
     return not (one.image_files.isdisjoint(other.image_files) and one.mask_files.isdisjoint(other.mask_files))
 
 
@@ -38,7 +40,10 @@ def without_needless(sources: list[Source], folder: Folder, config: DataConfig) 
     main = [source for source in drawn if not source.is_by_product]
     if len(main) < len(drawn) and not all(_is_always_alike(source, folder) for source in main):
         drawn = main
-    sources = drawn + [source for source in predicted if not any(are_rivals(source, other) for other in drawn)]
+    # A prediction counts for an image that nobody has labelled.
+    labelled = {image for source in drawn for image in source.image_files}
+    are_pictures = all(source.layout == "masks" for source in drawn)
+    sources = drawn + [source for source in predicted if are_pictures and source.image_files - labelled]
     sources.sort(
         key=lambda source: (-len(source.image_files), not is_named_mask(source), len(source.masks), source.masks)
     )

@@ -137,7 +137,10 @@ class _Search:
         self._keep(*best, is_first_choice=True)
         # Other pictures of the same scenes could be the images too.
         for example in examples:
-            if example.files[0] not in self.images and (other := self._rule_from(example, _NO_WILDCARDS)):
+            # A shared number is too little where the first photo shares the whole name.
+            is_as_close = example.shares_whole_name or not examples[0].shares_whole_name
+            is_unclaimed = example.files[0] not in self.images
+            if is_as_close and is_unclaimed and (other := self._rule_from(example, _NO_WILDCARDS)):
                 self._keep(*other, is_first_choice=False)
         return True
 

@@ -15,13 +15,17 @@ from segkit.data.sample import Sample
 from segkit.errors import InputError
 
 # What Roboflow, augmentation scripts and file managers add to a copy's name.
+_ROBOFLOW = re.compile(r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+$")
 _COPY = re.compile(
-    r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+$"
-    r"|([ _-]+(aug(ment(ed|ation))?|[hv]?flip(ped)?|rot(at(ed?|ion))?|mirror(ed)?|copy)([ _-]?\(?\d+\)?)?)+$"
+    r"[ _-](aug(ment(ed|ation))?|[hv]?flip(ped)?|rot(at(ed?|ion))?|mirror(ed)?|crop(ped)?|copy)([ _-]?\(?\d.*)?$"
     r"|^aug(mented)?[_-]?\d*[_-]"
 )
+_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 _FRAME = re.compile(r"(.*)(frame[ _-]?|[_.-](mp4|avi|mov|mkv)[_-]+t?)\d+.*")
 MOST_CLASS_FOLDERS = 12
+FEWEST_FRAMES = 5
+NEXT_FRAME = 0.5
+"""Numbered images are a sequence if each is typically this much like the next."""
 OUTLINE_SIDE = 6
 """The near-copy search first compares only this many of the lowest frequencies along each side."""
 
@@ -33,16 +37,22 @@ def roboflow_original(path: str) -> str | None:
 
 
 def original_name(sample: Sample) -> str:
-    return _COPY.sub("", plain(name_of(sample.id)))
+    name = _ROBOFLOW.sub("", plain(name_of(sample.id)))
+    while (shorter := _COPY.sub("", name)) not in (name, ""):
+        name = shorter
+    return name
 
 
 def copy_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[list[str]]:
     """For each sample, texts that it shares with its copies."""
-    originals = [f"{folder_of(sample.id)}/{original_name(sample)}" for sample in samples]
-    return [[image.content, original] for image, original in zip(images, originals, strict=True)]
+    originals = list(map(original_name, samples))
+    copied = {name for name, sample in zip(originals, samples, strict=True) if name != plain(name_of(sample.id))}
+    return [
+        [image.content, *[f"copy {name}"] * (name in copied)] for image, name in zip(images, originals, strict=True)
+    ]
 
 
-def scene_keys(samples: Sequence[Sample]) -> list[list[str]]:
+def scene_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[list[str]]:
     """For each sample, texts that it shares with the other frames of its video, or images of its case."""
     folders = sorted({folder_of(sample.id) for sample in samples})
     varied = [
@@ -54,7 +64,29 @@ def scene_keys(samples: Sequence[Sample]) -> list[list[str]]:
         frame = _FRAME.fullmatch(original_name(sample))
         own = [f"folder {folder_of(sample.id)}"] if are_cases else []
         keys.append([*own, f"video {folder_of(sample.id)}/{frame[1]}"] if frame else own)
+    for name, members in _sequences(samples, images).items():
+        for index in members:
+            keys[index].append(f"sequence {name}")
     return keys
+
+
+def _sequences(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> dict[str, list[int]]:
+    """Frames and slices whose names do not say what they are."""
+    series = defaultdict(list)
+    for index, sample in enumerate(samples):
+        if numbered := _NUMBERED.fullmatch(name_of(sample.id)):
+            series[f"{folder_of(sample.id)}/{numbered[1]}*{numbered[3]}"].append((int(numbered[2]), index))
+    thumbnails = _standardised(np.array([image.thumbnail for image in images], np.float32))
+    details = _details(thumbnails, thumbnails.mean(0))
+    found = {}
+    for name, numbers in series.items():
+        members = [index for _, index in sorted(numbers)]
+        if (
+            len(members) >= FEWEST_FRAMES
+            and np.median((details[members[1:]] * details[members[:-1]]).sum(1)) > NEXT_FRAME
+        ):
+            found[name] = members
+    return found
 
 
 def given_keys(samples: Sequence[Sample], groups: str, folder: Folder) -> list[list[str]]:
@@ -90,7 +122,7 @@ class Groups:
                 self.holders[key].append(index)
         self.thumbnails = _standardised(np.array([image.thumbnail for image in images], np.float32))
         self.mean = self.thumbnails.mean(0)
-        self.details = self._details(self.thumbnails)
+        self.details = _details(self.thumbnails, self.mean)
         self.outlines = self.details @ _LOW_FREQUENCIES
         self.remainders = _remainder(self.outlines)
         self.is_taken = np.zeros(len(keys), bool)
@@ -113,17 +145,18 @@ class Groups:
         return [] if pending else sorted(members)
 
     def _near_copies(self, indices: list[int]) -> list[int]:
-        views = self._details(np.concatenate(_eight_ways(self.thumbnails[indices])))
+        views = _details(np.concatenate(_eight_ways(self.thumbnails[indices])), self.mean)
         outlines = views @ _LOW_FREQUENCIES
         # The high frequencies can add no more than the product of their lengths.
         bounds = (outlines @ self.outlines.T).max(0) + _remainder(outlines).max() * self.remainders
         candidates = np.flatnonzero(bounds >= self.likeness)
         return candidates[(views @ self.details[candidates].T).max(0) >= self.likeness].tolist()
 
-    def _details(self, thumbnails: np.ndarray) -> np.ndarray:
-        """All X-rays, or all photos of a retina, look alike. So what all share is taken away."""
-        rows = (thumbnails - self.mean).reshape(len(thumbnails), -1)
-        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-3)
+
+def _details(thumbnails: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Unit vectors. All X-rays, or all photos of a retina, look alike, so what all share is taken away."""
+    rows = (thumbnails - mean).reshape(len(thumbnails), -1)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-3)
 
 
 def _standardised(thumbnails: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from segkit.files import digest
 MOST_HELD_OUT = 500
 MOST_MISFITS = 50
 """The search for groups ends after this many that were too large."""
-NEAR_COPY, CLOSE_COPY, NO_COPY = 0.9, 0.99, 2.0
+LOOSE_COPY, NEAR_COPY, CLOSE_COPY, NO_COPY = 0.75, 0.9, 0.99, 2.0
 """Correlations between thumbnails. The last is never reached."""
 
 
@@ -27,14 +27,17 @@ def choose_held_out(
     shuffled = sorted(drawn, key=lambda index: digest([str(config.split_seed), images[index].content]))
     copies = copy_keys(samples, images)
     given = given_keys(samples, config.groups, folder) if config.groups else [[] for _ in samples]
-    scenes = given if config.groups else scene_keys(samples)
+    scenes = given if config.groups else scene_keys(samples, images)
 
     # Each try keeps less together than the one before. The end of a single video is least like the rest of it.
-    tries = [(scenes, NEAR_COPY, shuffled), (scenes, CLOSE_COPY, shuffled)]
+    tries = [(scenes, likeness, shuffled) for likeness in (LOOSE_COPY, NEAR_COPY, CLOSE_COPY)]
     tries += [(given, likeness, drawn[::-1]) for likeness in (NEAR_COPY, CLOSE_COPY, NO_COPY)]
     for keys, likeness, order in tries:
         groups = Groups([own + more for own, more in zip(copies, keys, strict=True)], images, likeness)
-        if chosen := _fill(groups, order, wanted, samples):
+        chosen = _fill(groups, order, wanted, samples)
+        # Where most images are loosely alike, only the odd ones would be held out.
+        is_lopsided = likeness == LOOSE_COPY and (groups.is_oversized.any() or len(chosen) > 2 * wanted)
+        if chosen and not is_lopsided:
             count = sum(not samples[index].is_predicted for index in chosen)
             note = f"There is no validation split, so {count:,} images are held out (data.val_share={share:.2g})."
             if order is not shuffled:
@@ -48,19 +51,22 @@ def choose_held_out(
 
 
 def _fill(groups: Groups, order: Sequence[int], wanted: int, samples: Sequence[Sample]) -> list[int]:
-    """Groups are taken while they bring the count closer to `wanted`. If all are too large, the smallest is."""
+    """Groups are taken while they bring the count closer to `wanted`. If none does, the smallest is.
+
+    A group with a prediction is avoided, as the prediction could then neither train nor validate.
+    """
     chosen: list[int] = []
     spare: list[int] = []
-    drawn = misfits = 0
+    misfits = 0
     for index in order:
         group = groups.around(index, min(max(len(samples) // 2, wanted), len(samples) - 1))
-        size = sum(not samples[member].is_predicted for member in group)
-        if drawn + size - wanted < wanted - drawn and len(chosen) + len(group) < len(samples):
+        total = len(chosen) + len(group)
+        comes_closer = total - wanted < wanted - len(chosen) and total < len(samples)
+        if comes_closer and not any(samples[member].is_predicted for member in group):
             chosen += group
-            drawn += size
         elif group:
             spare = min(spare or group, group, key=len)
             misfits += 1
-        if drawn >= wanted or misfits == MOST_MISFITS:
+        if len(chosen) >= wanted or misfits == MOST_MISFITS:
             break
-    return sorted(spare + chosen if 2 * drawn < wanted and len(spare + chosen) < len(samples) else chosen)
+    return sorted(spare + chosen if 2 * len(chosen) < wanted and len(spare + chosen) < len(samples) else chosen)

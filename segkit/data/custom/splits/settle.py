@@ -77,10 +77,12 @@ def _hold_out_again(
 ) -> tuple[str, ...]:
     """The run's own validation images, wherever they lie now. Another dataset is left as it is."""
     marks = set(trained.held_out)
-    old_folders = {folder_of(id) for id in trained.held_out_ids}
+    old_folders = {folder_of(id) for id in trained.held_out_ids} or {"images", "image", "img", "imgs", "JPEGImages"}
     same, found = [], set()
     for sample, image in _readable(splits.get(train, []), inspector):
-        own = {image.content} & marks or (_marks_of_release_0_1(sample, old_folders) & marks)
+        own = {image.content} & marks
+        if trained.has_marks_of_release_0_1:
+            own = _marks_of_release_0_1(sample, old_folders) & marks
         same += [sample] if own else []
         found |= own
     if 2 * len(found) > len(marks) or (same and trained.is_own_folder):  # images may have been added or removed
