@@ -19,8 +19,8 @@ from measuring import processor
 
 import segkit
 from segkit.evaluation import ConfusionMatrix
-from segkit.ops.hardware import Hardware
-from segkit.runs import Run
+from segkit.io.runs import Run
+from segkit.runtime.device import Hardware
 from segkit.training.optimizer import build_optimizers, descend, learning_rate
 from segkit.training.plan import Plan, make_plan
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from measuring import reset_peak, resident_megabytes
 
-from segkit.ops.hardware import Hardware
+from segkit.runtime.device import Hardware
 
 Work = Callable[[], Any]
 

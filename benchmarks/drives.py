@@ -7,7 +7,7 @@ from measuring import processor
 
 import segkit
 from segkit.data.dataset import open_dataset
-from segkit.runs import Run
+from segkit.io.runs import Run
 
 TRAINED_ON, OTHERS = "0016E5", ("0006R0", "0001TP")
 

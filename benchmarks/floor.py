@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from segkit.ops.hardware import PRECISIONS, Hardware
+from segkit.runtime.device import PRECISIONS, Hardware
 
 
 @cache

@@ -15,7 +15,7 @@ def measure(head: str) -> None:
 
     import segkit
     from segkit.inference.networks import TorchNetwork
-    from segkit.ops.hardware import Hardware
+    from segkit.runtime.device import Hardware
 
     model = segkit.build_model("resnet18", head, num_classes=11, aux=False).eval()
     network, image = TorchNetwork(model, Hardware.choose("cpu", "fp32")), np.zeros((1, *SIZE, 3), np.uint8)

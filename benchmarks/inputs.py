@@ -10,9 +10,9 @@ import peer
 import torch
 from PIL import Image
 
-from segkit.models.mmseg import convert_checkpoint
+from segkit.core.standard_labels import STANDARD_LABELS
+from segkit.models.published.mmseg import convert_checkpoint
 from segkit.models.weights import save_weights
-from segkit.standard_labels import STANDARD_LABELS
 
 Size = tuple[int, int]
 EXPERIMENTS = {19: "4xb2-80k_cityscapes-512x1024", 150: "4xb4-160k_ade20k-512x512"}

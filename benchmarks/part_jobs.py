@@ -14,7 +14,7 @@ from model_jobs import our_stream, their_loading
 from segkit.evaluation import ConfusionMatrix
 from segkit.models.weights import load_weights
 from segkit.ops.cross_entropy import upsampled_cross_entropy
-from segkit.ops.hardware import PRECISIONS
+from segkit.runtime.device import PRECISIONS
 
 
 def our_block(twins: Twins) -> torch.nn.Module:

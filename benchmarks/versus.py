@@ -24,7 +24,7 @@ from inputs import Size, Twins, cityscapes_like
 from measuring import processor
 
 import segkit
-from segkit.ops.hardware import Hardware
+from segkit.runtime.device import Hardware
 
 MIXED_TOLERANCE = 0.02
 MIXED_MARGIN = 1.25

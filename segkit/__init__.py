@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from segkit.config import load_config
-    from segkit.errors import InputError
+    from segkit.core.errors import InputError
     from segkit.evaluation import evaluate
     from segkit.inference import load
     from segkit.models import build_model

@@ -9,8 +9,8 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from segkit.ops.criss_cross import MAX_KERNEL_DEPTH
-from segkit.ops.kernels.criss_cross import CrissCrossKernel
-from segkit.ops.kernels.cross_entropy import loss_and_gradient
+from segkit.ops.triton.criss_cross import CrissCrossKernel
+from segkit.ops.triton.cross_entropy import loss_and_gradient
 
 
 def compile_instead(kernel, *arguments, grid, warmup, **named):

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from segkit.card import Card
 from segkit.config import parse_config
-from segkit.labels import LabelSpace
+from segkit.core.labels import LabelSpace
+from segkit.io.card import Card
 from segkit.models import Segmenter
 from segkit.models.weights import save_weights
 

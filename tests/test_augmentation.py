@@ -6,12 +6,12 @@ from generated import blocks, smooth_image
 from hypothesis import given
 from hypothesis import strategies as st
 
+from segkit.core.errors import InputError
+from segkit.core.resize import crop_of_scaled_image, crop_of_scaled_mask
 from segkit.data.cache import SampleCache
-from segkit.data.crop import crop_of_scaled_image, crop_of_scaled_mask
 from segkit.data.dataset import open_dataset
 from segkit.data.loading import Stream
 from segkit.data.transforms import MEAN_COLOR, Augmentation
-from segkit.errors import InputError
 
 
 @given(st.integers(20, 200), st.integers(20, 200), st.data())

@@ -15,8 +15,8 @@ from segkit.inference.networks import TorchNetwork
 from segkit.models import resnet
 from segkit.models.chains import fuse_chains
 from segkit.ops.batch_norm import norm_relu
-from segkit.ops.hardware import Hardware
 from segkit.ops.recompute import recomputable, recomputing
+from segkit.runtime.device import Hardware
 
 
 @pytest.mark.parametrize("mode", ["training", "frozen", "checkpointed", "recomputed"])

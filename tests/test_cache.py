@@ -8,10 +8,10 @@ import pytest
 from generated import save, write_camvid
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.dataset import open_dataset
 from segkit.data.sample import Sample
-from segkit.errors import InputError
 
 ONE = 4 * 40 * 56 + 24
 

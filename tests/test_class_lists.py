@@ -1,7 +1,7 @@
 import pytest
 
+from segkit.core.errors import InputError
 from segkit.data.custom.class_list import Entry, read_class_list
-from segkit.errors import InputError
 
 NAMES = [Entry("no"), Entry("Traffic light"), Entry("null")]
 VALUES = [Entry("no", 0), Entry("Traffic light", 1), Entry("null", 5)]

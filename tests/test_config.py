@@ -12,7 +12,7 @@ from segkit import load_config
 from segkit.config import Config, dump_config, flatten, override, shipped_recipes
 from segkit.config.recipes import parse_config
 from segkit.config.typed_yaml import read_yaml
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 
 def aliases(levels, copies):

@@ -10,10 +10,10 @@ import pytest
 import torch
 from generated import live_model, save, smooth_image
 
-from segkit.errors import InputError
-from segkit.models import zoo
-from segkit.models.inert_pickle import load_inert
-from segkit.models.mmseg_config import parse_literals
+from segkit.core.errors import InputError
+from segkit.models.published import zoo
+from segkit.models.published.inert_pickle import load_inert
+from segkit.models.published.mmseg_config import parse_literals
 
 
 class Payload:

@@ -10,8 +10,8 @@ from generated import TINY, photo, save
 from PIL import Image
 
 import segkit
+from segkit.core.labels import match_names
 from segkit.data.dataset import open_dataset
-from segkit.labels import match_names
 
 
 def read(root, *keys):

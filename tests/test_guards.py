@@ -10,7 +10,7 @@ from generated import TINY, metrics
 from torch.overrides import TorchFunctionMode
 
 from segkit.models import Segmenter
-from segkit.ops.hardware import Hardware
+from segkit.runtime.device import Hardware
 from segkit.training.losses import Loss
 from segkit.training.step import Learner
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, features
 
-from segkit.errors import InputError
-from segkit.files import output_names, visible_files
-from segkit.images import is_image, read_image
+from segkit.core.errors import InputError
+from segkit.io.files import output_names, visible_files
+from segkit.io.images import is_image, read_image
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from segkit import fonts
-from segkit.drawing import legend
-from segkit.labels import LabelSpace
-from segkit.report.charts import tick_label
+from segkit.core.labels import LabelSpace
+from segkit.views import fonts
+from segkit.views.drawing import legend
+from segkit.views.report.charts import tick_label
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 import segkit
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.training.consistency import category_consistent_loss
 from segkit.training.losses import Loss, class_weights
 from segkit.training.optimizer import learning_rate

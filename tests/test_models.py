@@ -9,8 +9,8 @@ from generated import HEADS, enliven, live_model, live_weights
 from safetensors.torch import load_file, save_file
 
 import segkit
-from segkit.card import read_card
-from segkit.errors import InputError
+from segkit.core.errors import InputError
+from segkit.io.card import read_card
 from segkit.models import resnet
 from segkit.models.baselines import DECODERS
 from segkit.models.folding import for_inference

@@ -12,13 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_attention import LargestTensor
 
-from segkit.errors import InputError
 from segkit.ops import global_attention, memory, winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
-from segkit.ops.hardware import Hardware
 from segkit.ops.memory import Pool, fresh
-from segkit.ops.upsampling import best_class
 
 
 @given(st.integers(1, 5), st.integers(1, 70), st.integers(1, 70), st.integers(1, 4), st.booleans(), st.integers(1, 600))
@@ -136,20 +133,3 @@ def test_the_losses_never_hold_full_size_logits():
     with LargestTensor() as largest:
         (upsampled_cross_entropy(logits, target, torch.ones(target.shape)) + upsampled_dice(logits, target)).backward()
     assert logits.numel() <= largest.elements < 150 * target.numel() // 16
-
-
-@given(st.integers(1, 255))
-def test_best_class_is_argmax_with_ties_to_the_first(classes):
-    scores = torch.randint(-5, 5, (classes, 4, 9)).float()
-    assert best_class(scores.clone()).tolist() == scores.numpy().argmax(0).tolist()
-
-
-@pytest.mark.parametrize(("flags", "precision"), [({"avx2": True}, "fp32"), ({"avx512_bf16": True}, "bf16")])
-def test_bf16_only_where_the_processor_has_it(monkeypatch, flags, precision):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
-    assert Hardware.choose("cpu").precision == precision
-
-
-def test_a_missing_device_is_refused():
-    with pytest.raises(InputError, match=r"no device 'cuda:99'.*cpu"):
-        Hardware.choose("cuda:99")

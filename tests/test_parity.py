@@ -14,7 +14,7 @@ from PIL import Image
 from test_convert import server  # noqa: F401
 
 import segkit
-from segkit.models import zoo
+from segkit.models.published import zoo
 from segkit.models.weights import load_weights
 
 pytestmark = [pytest.mark.parity, pytest.mark.filterwarnings("ignore")]

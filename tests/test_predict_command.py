@@ -11,13 +11,13 @@ from generated import live_model, live_weights, save, smooth_image
 from PIL import Image, PngImagePlugin
 
 import segkit
-from segkit.files import digest
-from segkit.images import encode_png
+from segkit.core.labels import LabelSpace
 from segkit.inference import file_memo, outputs
 from segkit.inference.predictor import Predictor
-from segkit.labels import LabelSpace
+from segkit.io.files import digest
+from segkit.io.images import encode_png
+from segkit.io.provenance import origin_of
 from segkit.models.weights import save_weights
-from segkit.provenance import origin_of
 
 
 @pytest.fixture

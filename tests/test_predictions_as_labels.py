@@ -10,10 +10,10 @@ from PIL import Image, PngImagePlugin
 from scenes import COUNT, TWO, at_once, by_name, check, offered, pairs, scene, white, with_text
 
 import segkit
+from segkit.core.labels import LabelSpace
 from segkit.data.dataset import open_dataset
-from segkit.labels import LabelSpace
+from segkit.io.provenance import Origin, encode_with_origin
 from segkit.models.weights import save_weights
-from segkit.provenance import Origin, encode_with_origin
 
 NEW = range(COUNT, COUNT + 4)
 

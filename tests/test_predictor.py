@@ -6,12 +6,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from generated import HEADS, live_weights, save, smooth_image
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from test_attention import LargestTensor
 
 import segkit
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.inference import predictor as predictor_module
+from segkit.inference.networks import best_class
 from segkit.models.weights import load_weights
 
 
@@ -117,3 +120,9 @@ def test_attention_refusals(cli, tmp_path):
     model, image = live_weights(tmp_path / "m.safetensors", "fcn"), save(tmp_path / "a.png", smooth_image(40, 64))
     assert "X from 0 to 63" in cli("attention", model, image, "--at", 64, 0, "--out", tmp_path, status=2)
     assert "no attention to show" in cli("attention", model, image, "--at", 0, 0, "--out", tmp_path, status=2)
+
+
+@given(st.integers(1, 255))
+def test_best_class_is_argmax_with_ties_to_the_first(classes):
+    scores = torch.randint(-5, 5, (classes, 4, 9)).float()
+    assert best_class(scores.clone()).tolist() == scores.numpy().argmax(0).tolist()

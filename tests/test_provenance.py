@@ -3,10 +3,10 @@ import pytest
 from generated import blocks, save, smooth_image
 from PIL import Image, PngImagePlugin
 
-from segkit.images import encode_png
-from segkit.labels import LabelSpace, pack
-from segkit.masks import read_mask
-from segkit.provenance import Origin, encode_with_origin, is_unchanged, origin_of, parse_origin
+from segkit.core.labels import LabelSpace, pack
+from segkit.io.images import encode_png
+from segkit.io.masks import read_mask
+from segkit.io.provenance import Origin, encode_with_origin, is_unchanged, origin_of, parse_origin
 
 COLORS = [(0, 0, 0), (200, 0, 0), (0, 0, 200)]
 LABELS = LabelSpace.of(["no", "道路", 'a "b"'], COLORS, [7, 300, 26])

@@ -8,7 +8,7 @@ import pytest
 from generated import TINY, save, write_ade20k, write_camvid, write_cityscapes, write_voc
 from PIL import Image
 
-from segkit.standard_labels import STANDARD_LABELS
+from segkit.core.standard_labels import STANDARD_LABELS
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
+from segkit.core.standard_labels import STANDARD_LABELS
 from segkit.evaluation import ConfusionMatrix
 from segkit.evaluation.boundary import boundary_counts
 from segkit.evaluation.scores import bootstrap_interval
 from segkit.evaluation.tally import Tally
-from segkit.standard_labels import STANDARD_LABELS
 
 
 def test_cityscapes_scores_equal_the_official_evaluators(cli, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from generated import HEADS, TINY, live_weights, metrics
 from safetensors.torch import load_file
 
 import segkit
-from segkit.card import read_card
+from segkit.io.card import read_card
 
 
 def test_the_demo_learns_what_only_context_tells(demo):

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from segkit.cli.arguments import parse
-from segkit.errors import SegkitError, out_of_resources
+from segkit.core.errors import SegkitError, out_of_resources
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,11 +6,11 @@ import shlex
 import sys
 from argparse import Namespace
 
-from segkit.console import say
+from segkit.core.errors import InputError
 from segkit.data.check import refusal_as_json
 from segkit.data.choice import Choice
 from segkit.data.offers import Offer, try_readings
-from segkit.errors import InputError
+from segkit.runtime.console import say
 
 
 def choose(choice: Choice, arguments: Namespace) -> list[str]:

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from segkit.config import Config, dump_config, load_config, override, shipped_recipes
-from segkit.console import format_table, percent, say, speaks
-from segkit.errors import InputError
-from segkit.files import refuse_existing
+from segkit.core.errors import InputError
+from segkit.io.files import refuse_existing
+from segkit.runtime.console import format_table, percent, say, speaks
 
 
 def train(arguments: Namespace) -> None:
     from segkit import training
     from segkit.evaluation.scores import format_scores
-    from segkit.runs import Run
+    from segkit.io.runs import Run
 
     continues_itself = arguments.resume and Run(Path(arguments.recipe)).exists()
     out = arguments.out or (arguments.recipe if continues_itself else None)
@@ -46,7 +46,7 @@ def predict(arguments: Namespace) -> None:
     from segkit.inference import load
     from segkit.inference.batch import predict_folder
     from segkit.inference.inputs import find_images
-    from segkit.models.locate import locate_model
+    from segkit.inference.locate import locate_model
 
     out = Path(arguments.out).expanduser()
     inputs = find_images(arguments.inputs, out)
@@ -124,7 +124,7 @@ def export(arguments: Namespace) -> None:
 
 
 def convert(arguments: Namespace) -> None:
-    from segkit.models.mmseg import convert_checkpoint
+    from segkit.models.published.mmseg import convert_checkpoint
     from segkit.models.weights import save_weights
 
     target = refuse_existing(Path(arguments.out), ".safetensors")
@@ -134,7 +134,7 @@ def convert(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    from segkit.report import write_report
+    from segkit.views.report import write_report
 
     print(write_report(arguments.runs, arguments.out))
 

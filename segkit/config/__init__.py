@@ -9,7 +9,7 @@ from segkit.config.recipes import (
     parse_config,
     shipped_recipes,
 )
-from segkit.config.schema import AugmentConfig, Config, DataConfig, LossConfig, ModelConfig, TestConfig, TrainConfig
+from segkit.core.schema import AugmentConfig, Config, DataConfig, LossConfig, ModelConfig, TestConfig, TrainConfig
 
 __all__ = [
     "AugmentConfig",

@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from segkit.console import say
+from segkit.runtime.console import say
 
 _say_once = cache(say)  # one command reads a run's config several times
 

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from segkit.config.moved import relocated
-from segkit.config.schema import AUTO_KEYS, Config, Section
 from segkit.config.typed_yaml import MAX_BYTES, read_yaml, write_yaml
-from segkit.errors import InputError, suggest
+from segkit.core.errors import InputError, suggest
+from segkit.core.schema import AUTO_KEYS, Config, Section
 
 Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20

@@ -11,10 +11,10 @@ from segkit.data.dataset import Dataset
 from segkit.data.defaults import pick_defaults
 from segkit.data.loading import Stream
 from segkit.data.sides import with_sides_checked
-from segkit.drawing import shrink
-from segkit.files import write_atomically
-from segkit.images import encode_jpeg, encode_png
-from segkit.ops.hardware import Hardware
+from segkit.io.files import write_atomically
+from segkit.io.images import encode_jpeg, encode_png
+from segkit.runtime.device import Hardware
+from segkit.views.drawing import shrink
 
 
 def write_augmented_sheet(path: Path, config: Config, dataset: Dataset, findings: Findings) -> None:

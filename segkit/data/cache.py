@@ -15,11 +15,11 @@ from functools import cached_property
 
 import numpy as np
 
-from segkit import distributed
 from segkit.config import DataConfig
+from segkit.core.labels import LabelSpace
 from segkit.data.sample import Sample
-from segkit.files import digest, stamp
-from segkit.labels import LabelSpace
+from segkit.io.files import digest, stamp
+from segkit.runtime import distributed
 
 SEAL = len(digest([]))
 """A slot holds RGB, then classes, then a hash of the files' stamps. That is written last, and vouches for the rest."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from segkit.console import format_table
+from segkit.core.errors import InputError
+from segkit.core.labels import IGNORE, LabelSpace
 from segkit.data.custom.splits.groups import roboflow_original
 from segkit.data.dataset import Dataset
 from segkit.data.survey import Problem, Survey
-from segkit.errors import InputError
-from segkit.labels import IGNORE, LabelSpace
+from segkit.runtime.console import format_table
 
 PROBLEMS_SHOWN = 10
 

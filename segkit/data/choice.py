@@ -8,8 +8,8 @@ from typing import Any
 
 from segkit.config import DataConfig
 from segkit.config.recipes import PATH_KEYS
+from segkit.core.errors import InputError
 from segkit.data.trained import Trained
-from segkit.errors import InputError
 
 Keys = dict[str, Any]
 """Values for keys of the `data` section, by their names within it."""

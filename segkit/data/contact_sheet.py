@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from segkit.core.labels import LabelSpace
 from segkit.data.check import Findings
 from segkit.data.custom.looks import spread
 from segkit.data.dataset import Dataset
-from segkit.drawing import LEGEND_CLASSES, blend, legend, shrink
-from segkit.labels import LabelSpace
-from segkit.threads import map_ahead
+from segkit.runtime.threads import map_ahead
+from segkit.views.drawing import LEGEND_CLASSES, blend, legend, shrink
 
 PAIRS, PAIRS_A_ROW, SIDE = 12, 3, 256
 

@@ -2,13 +2,12 @@
 
 import math
 
-import cv2
 import numpy as np
 
 from segkit.config import Config
-from segkit.counting import class_areas
-from segkit.images import fit_inside
-from segkit.labels import IGNORE
+from segkit.core.counting import class_areas
+from segkit.core.labels import IGNORE
+from segkit.core.resize import crop_of_scaled_image, crop_of_scaled_mask, fit_inside
 
 REDRAWS = 10
 LOOKED_AT = 100_000
@@ -47,35 +46,6 @@ def _spot_on_a_small_class(mask: np.ndarray, rng: np.random.Generator) -> np.nda
     odds = (areas > 0) / np.sqrt(np.maximum(areas, SPECK * sparse.size))
     index = rng.choice(np.flatnonzero(sparse == rng.choice(IGNORE, p=odds / odds.sum())))
     return (stride * np.array(divmod(index, sparse.shape[1])) + 0.5) / mask.shape
-
-
-def crop_of_scaled_mask(
-    mask: np.ndarray, scaled: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]
-) -> np.ndarray:
-    """Each pixel takes the label under its centre, which keeps the mask in line with the image."""
-    rows, columns = (
-        (2 * np.arange(start, start + count) + 1) * own // (2 * new)
-        for start, count, own, new in zip(corner, size, mask.shape, scaled, strict=True)
-    )
-    return mask[:, columns[0] : columns[-1] + 1][rows].take(columns - columns[0], axis=1)
-
-
-def crop_of_scaled_image(
-    image: np.ndarray, scaled: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]
-) -> np.ndarray:
-    """What `cv2.resize` with INTER_LINEAR and then a crop would give."""
-    step = np.divide(image.shape[:2], scaled)
-    origin = (np.array(corner) + 0.5) * step - 0.5
-    # warpAffine takes no image with a side over 32,767, so hand it only the part that it reads.
-    first, last = np.maximum(origin, 0).astype(int), (origin + step * size).astype(int) + 2
-    top, left = origin - first
-    return cv2.warpAffine(
-        image[first[0] : last[0], first[1] : last[1]],
-        np.array([[step[1], 0, left], [0, step[0], top]]),
-        size[::-1],
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
 
 
 def _largest_share(mask: np.ndarray) -> float:

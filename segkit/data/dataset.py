@@ -6,6 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, suggest
+from segkit.core.labels import LabelSpace
+from segkit.core.standard_labels import STANDARD_LABELS
 from segkit.data.choice import Choice
 from segkit.data.custom.names import split_name
 from segkit.data.custom.reading import read_folder
@@ -15,10 +18,7 @@ from segkit.data.sample import Decoding, Sample
 from segkit.data.sources import public, scenes
 from segkit.data.survey import Survey, survey
 from segkit.data.trained import Trained
-from segkit.errors import InputError, suggest
-from segkit.files import cache_folder
-from segkit.labels import LabelSpace
-from segkit.standard_labels import STANDARD_LABELS
+from segkit.io.files import cache_folder
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from segkit import distributed
 from segkit.config import Config, override
-from segkit.console import say
+from segkit.core.labels import IGNORE
+from segkit.core.resize import fit_inside
 from segkit.data.check import Findings
-from segkit.images import fit_inside
-from segkit.labels import IGNORE
-from segkit.ops.hardware import Hardware
+from segkit.runtime import distributed
+from segkit.runtime.console import say
+from segkit.runtime.device import Hardware
 
 # On a CPU, and on a GPU.
 ENCODER = ("resnet18.tv_in1k", "resnet50.tv_in1k")

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from segkit.images import read_image
-from segkit.masks import MaskFile
+from segkit.core.resize import resize_image, shrink_image
+from segkit.io.images import read_image
+from segkit.io.masks import MaskFile
 
 THUMBNAIL_SIDE = 16
 LONG_RUN = 10
@@ -44,9 +45,9 @@ def inspect_image(path: Path) -> ImageFacts:
     height, width = image.shape[:2]
     content = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
     # In two steps, which reads few pixels and is still smooth.
-    sparse = cv2.resize(image, (4 * THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_LINEAR)
+    sparse = resize_image(image, (4 * THUMBNAIL_SIDE, 4 * THUMBNAIL_SIDE))
     grey = cv2.cvtColor(sparse, cv2.COLOR_RGB2GRAY)
-    thumbnail = cv2.resize(grey, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
+    thumbnail = shrink_image(grey, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     return ImageFacts((height, width), content, thumbnail)
 
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from segkit import distributed
-from segkit.console import progress
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
 from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts, MaskFacts, inspect_image, inspect_mask
 from segkit.data.sample import Sample
-from segkit.errors import InputError
-from segkit.files import cache_folder, digest, write_atomically
-from segkit.labels import LabelSpace
-from segkit.masks import MaskFile
-from segkit.threads import map_ahead
+from segkit.io.files import cache_folder, digest, write_atomically
+from segkit.io.masks import MaskFile
+from segkit.runtime import distributed
+from segkit.runtime.console import progress
+from segkit.runtime.threads import map_ahead
 
 VERSION = 4
 FILES_A_TASK = 16

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segkit import distributed
 from segkit.config import Config
 from segkit.data.cache import SampleCache
 from segkit.data.transforms import Augmentation
-from segkit.threads import cores, map_ahead
+from segkit.runtime import distributed
+from segkit.runtime.threads import cores, map_ahead
 
 Batch = tuple[Tensor, Tensor]
 """uint8 images [B,H,W,3] and classes [B,H,W]."""

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.check import Findings, check_dataset
 from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.trained import Trained
-from segkit.errors import InputError
-from segkit.files import cache_folder, digest, write_atomically
-from segkit.images import encode_jpeg
+from segkit.io.files import cache_folder, digest, write_atomically
+from segkit.io.images import encode_jpeg
 
 MOST_OFFERS = 12
 """A reading that leads to another question is offered once with each answer, while the list stays this short."""

@@ -7,11 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
+from segkit.core.resize import resize_mask
 from segkit.data.strays import encode_with_strays
-from segkit.errors import InputError
-from segkit.images import make_upright, open_image, orientation, read_image, upright_size
-from segkit.labels import LabelSpace
-from segkit.masks import MaskFile, brightness_of, read_mask_file
+from segkit.io.images import make_upright, open_image, orientation, read_image, upright_size
+from segkit.io.masks import MaskFile, brightness_of, read_mask_file
 
 
 class Drawing(Protocol):
@@ -108,11 +109,8 @@ def has_same_shape(one: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def _scaled(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Each pixel takes the label under its centre. A mask of another shape is left for the check to name."""
-    if not has_same_shape(mask.shape, size):
-        return mask
-    rows, columns = ((2 * np.arange(new) + 1) * own // (2 * new) for own, new in zip(mask.shape, size, strict=True))
-    return mask[np.ix_(rows, columns)]
+    """A mask of another shape is left for the check to name."""
+    return resize_mask(mask, size) if has_same_shape(mask.shape, size) else mask
 
 
 def pair_up(

@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from segkit.config import Config, override
-from segkit.console import say
+from segkit.core.labels import IGNORE, LabelSpace
 from segkit.data.check import Findings
 from segkit.data.survey import Survey
-from segkit.labels import IGNORE, LabelSpace
+from segkit.runtime.console import say
 
 MARGIN = 0.03
 """A difference in x, as a share of the width, that counts as being to one side."""

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from segkit.labels import IGNORE, UNKNOWN, LabelSpace
-from segkit.masks import channels_of
+from segkit.core.labels import IGNORE, UNKNOWN, LabelSpace
+from segkit.io.masks import channels_of
 
 NEIGHBOURHOOD = np.ones((5, 5), np.uint8)
 RIPPLE = 16

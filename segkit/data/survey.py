@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from segkit.core.errors import InputError
+from segkit.core.labels import UNKNOWN, LabelSpace
 from segkit.data.facts import PIXELS, VALUE, X_SUM, ImageFacts, MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
-from segkit.errors import InputError
-from segkit.labels import UNKNOWN, LabelSpace
-from segkit.masks import decode
+from segkit.io.masks import decode
 
 FILES_NAMED = 5
 STRAYS_NAMED = 100

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
-from segkit.card import Card
 from segkit.config import DataConfig
-from segkit.labels import LabelSpace
-from segkit.runs import Run
+from segkit.core.labels import LabelSpace
+from segkit.io.card import Card
+from segkit.io.runs import Run
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ import cv2
 import numpy as np
 
 from segkit.config import Config
+from segkit.core.bands import IMAGENET_MEAN
+from segkit.core.errors import InputError, suggest
+from segkit.core.labels import IGNORE
 from segkit.data.crop import random_scaled_crop
-from segkit.errors import InputError, suggest
-from segkit.labels import IGNORE
 
 with patch.dict(os.environ, NO_ALBUMENTATIONS_UPDATE="1"):  # or it asks PyPI for its latest version on import
     import albumentations as A
 
-MEAN_COLOR = (124, 116, 104)
+MEAN_COLOR = tuple(round(255 * value) for value in IMAGENET_MEAN)
 
 
 class Augmentation:

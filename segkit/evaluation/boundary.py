@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
-from segkit.counting import class_areas
-from segkit.labels import IGNORE
+from segkit.core.counting import class_areas
+from segkit.core.labels import IGNORE
 
 WIDTH = 0.02
 """Of the image's diagonal."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from segkit.core.errors import InputError
+from segkit.core.standard_labels import CITYSCAPES_CLASSES as CLASSES
 from segkit.data.sample import Sample
-from segkit.errors import InputError
 from segkit.evaluation.confusion import ConfusionMatrix, ratio
-from segkit.masks import read_mask
-from segkit.standard_labels import CITYSCAPES_CLASSES as CLASSES
+from segkit.io.masks import read_mask
 
 CATEGORIES = list(dict.fromkeys(c.category for c in CLASSES))
 _MEMBERS = np.array([[c.category == category for c in CLASSES] for category in CATEGORIES], np.int64)

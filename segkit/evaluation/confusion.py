@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from segkit.counting import joint_counts
+from segkit.core.counting import joint_counts
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from segkit.config import Config
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import IGNORE, LabelSpace, show_value
 from segkit.data.sample import Sample
-from segkit.errors import InputError, some
-from segkit.files import output_names, visible_files, write_atomically
-from segkit.images import encode_png
-from segkit.labels import IGNORE, LabelSpace, show_value
-from segkit.masks import read_mask
+from segkit.io.files import output_names, visible_files, write_atomically
+from segkit.io.images import encode_png
+from segkit.io.masks import read_mask
 
 
 def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[str, Path]:
@@ -29,13 +29,15 @@ def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[str, Path]
     for sample, name in zip(samples, output_names([sample.image for sample in samples]), strict=True):
         paths = by_name.get(name) or by_name.get(sample.id.rpartition("/")[2], [])
         if len(paths) > 1:
-            raise InputError(f"{some(paths)} could each be the prediction for {sample.image}. Keep one.")
+            raise InputError(f"{first_few(paths)} could each be the prediction for {sample.image}. Keep one.")
         if paths:
             found[sample.id] = paths[0]
         else:
             missing.append(f"{name}.png")
     if missing:
-        raise InputError(f"{folder} lacks {some(missing)}. Predict every image of the split, or name it with --split.")
+        raise InputError(
+            f"{folder} lacks {first_few(missing)}. Predict every image of the split, or name it with --split."
+        )
     if len(set(found.values())) < len(found):
         raise InputError(f"Images of the split share a name, and {folder} has one mask for them. Use `segkit predict`.")
     return found

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from segkit.config import Config
-from segkit.console import format_table, percent
-from segkit.errors import InputError, suggest
+from segkit.core.errors import InputError, suggest
+from segkit.core.labels import LabelSpace, match_names
 from segkit.evaluation import cityscapes
 from segkit.evaluation.confusion import mean_of_present, ratio
 from segkit.evaluation.tally import Tally
-from segkit.labels import LabelSpace, match_names
+from segkit.runtime.console import format_table, percent
 
 Scores = dict[str, Any]
 """What `--json` prints. Scores run from 0 to 1, and are None where there was nothing to score."""

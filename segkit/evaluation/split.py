@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from segkit import distributed
-from segkit.card import Card, read_card
 from segkit.config import Config, differences, load_config, override
 from segkit.config.recipes import Overrides
-from segkit.config.schema import FOLDER_KEYS
-from segkit.console import progress, say
+from segkit.core.errors import InputError
+from segkit.core.labels import IGNORE, LabelSpace
+from segkit.core.schema import FOLDER_KEYS
 from segkit.data.check import check_dataset
 from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.sample import Sample
 from segkit.data.trained import Trained
-from segkit.errors import InputError
 from segkit.evaluation.saved_masks import Submission, find_predictions, read_prediction
 from segkit.evaluation.scores import Scores, scored_classes, summarise
 from segkit.evaluation.tally import Tally
-from segkit.images import read_image
-from segkit.labels import IGNORE, LabelSpace
-from segkit.runs import Run
-from segkit.threads import map_ahead
+from segkit.io.card import Card, read_card
+from segkit.io.images import read_image
+from segkit.io.runs import Run
+from segkit.runtime import distributed
+from segkit.runtime.console import progress, say
+from segkit.runtime.threads import map_ahead
 
 if TYPE_CHECKING:
     from segkit.inference import Predictor

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from segkit.core.labels import LabelSpace
+from segkit.core.standard_labels import STANDARD_LABELS
 from segkit.data.sample import Sample
 from segkit.evaluation.boundary import boundary_counts
 from segkit.evaluation.cityscapes import weighted_confusion
 from segkit.evaluation.confusion import ConfusionMatrix
-from segkit.labels import LabelSpace
-from segkit.standard_labels import STANDARD_LABELS
 
 
 @dataclass

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.export.graph import check_against_torch, to_onnx
 from segkit.export.int8 import calibration_data, quantise_and_compare
-from segkit.files import refuse_existing, write_atomically
-from segkit.models.locate import ModelName, locate_model
+from segkit.inference.locate import ModelName, locate_model
+from segkit.io.files import refuse_existing, write_atomically
 from segkit.models.weights import load_weights
 
 __all__ = ["export_onnx"]

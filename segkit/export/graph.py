@@ -10,9 +10,9 @@ import onnx
 import torch
 import torch.nn.functional as F
 
-from segkit.card import Card
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.inference.onnx_network import open_session
+from segkit.io.card import Card
 from segkit.models import Segmenter
 from segkit.models.folding import for_inference
 

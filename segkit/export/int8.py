@@ -14,17 +14,17 @@ import onnx
 import torch
 from onnxruntime import quantization
 
-from segkit.card import Card
-from segkit.console import say
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
 from segkit.evaluation.scores import summarise
 from segkit.evaluation.split import Folder, config_for_data, open_split, tally_predictions
 from segkit.export.graph import quietly
-from segkit.images import read_image
 from segkit.inference import Predictor, load
+from segkit.inference.locate import ModelName
 from segkit.inference.networks import as_input
-from segkit.models.locate import ModelName
+from segkit.io.card import Card
+from segkit.io.images import read_image
+from segkit.runtime.console import say
 
 CALIBRATION_IMAGES = 32
 CALIBRATION_SIDE = 512

@@ -4,16 +4,16 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from segkit.counting import class_areas
-from segkit.errors import InputError
-from segkit.files import digest
-from segkit.images import open_image
+from segkit.core.counting import class_areas
+from segkit.core.errors import InputError
+from segkit.core.labels import Color, LabelSpace
 from segkit.inference.file_memo import FileMemo
 from segkit.inference.table_files import TableFiles
-from segkit.labels import Color, LabelSpace
-from segkit.provenance import class_indices, origin_of
-from segkit.tables import as_csv
-from segkit.threads import map_ahead
+from segkit.io.files import digest
+from segkit.io.images import open_image
+from segkit.io.provenance import class_indices, origin_of
+from segkit.io.tables import as_csv
+from segkit.runtime.threads import map_ahead
 
 _COLUMNS = ("image", "class", "pixels", "share")
 _OPENINGS = (",".join(_COLUMNS).encode(), b'[{"image": ', b"[]")

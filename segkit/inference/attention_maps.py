@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import torch
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.inference.networks import TorchNetwork, as_input
 
 PANELS_A_ROW = 3

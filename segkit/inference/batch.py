@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from segkit import __version__
-from segkit.console import progress, say
-from segkit.drawing import overlay
-from segkit.errors import InputError
-from segkit.files import digest, digest_file, output_names
-from segkit.images import read_image
+from segkit.core.errors import InputError
 from segkit.inference.areas import Areas, areas_tables, count_areas, looks_like_areas
 from segkit.inference.file_memo import FileMemo
 from segkit.inference.leftovers import Leftover, find_leftovers, mark_outdated
 from segkit.inference.outputs import EXTENSIONS, WRITABLE, Output, State, origin_for, path_from
 from segkit.inference.predictor import Predictor
 from segkit.inference.table_files import TableFiles
-from segkit.provenance import origin_of
-from segkit.threads import cores, map_ahead
+from segkit.io.files import digest, digest_file, output_names
+from segkit.io.images import read_image
+from segkit.io.provenance import origin_of
+from segkit.runtime.console import progress, say
+from segkit.runtime.threads import cores, map_ahead
+from segkit.views.drawing import overlay
 
 _KEPT = (State.CORRECTED, State.RELEASE_0_1)
 _IN_THE_WAY = (State.OTHER_INPUT, State.DAMAGED, State.FOREIGN)

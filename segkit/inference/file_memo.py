@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from segkit.files import cache_folder, digest, write_atomically
+from segkit.io.files import cache_folder, digest, write_atomically
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from segkit.console import say
-from segkit.errors import InputError, some
-from segkit.files import output_names, visible_files
-from segkit.images import describe_unsupported, is_image, is_unsupported_image
+from segkit.core.errors import InputError, first_few
 from segkit.inference.outputs import EXTENSIONS
-from segkit.provenance import origin_of
+from segkit.io.files import output_names, visible_files
+from segkit.io.images import describe_unsupported, is_image, is_unsupported_image
+from segkit.io.provenance import origin_of
+from segkit.runtime.console import say
 
 
 @dataclass
@@ -80,5 +80,5 @@ def _unsupported_without_copy(files: list[Path]) -> list[Path]:
         else:
             missing.append(file)
     if copied:
-        say(f"segkit does not read the format of {some(copied)}. It uses the image of the same name beside each.")
+        say(f"segkit does not read the format of {first_few(copied)}. It uses the image of the same name beside each.")
     return missing

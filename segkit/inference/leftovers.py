@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from segkit.errors import InputError, some
+from segkit.core.errors import InputError, first_few
 from segkit.inference.file_memo import FileMemo
 from segkit.inference.outputs import EXTENSIONS, was_edited
 from segkit.inference.table_files import TableFiles
-from segkit.provenance import Origin, origin_of
-from segkit.tables import as_csv
+from segkit.io.provenance import Origin, origin_of
+from segkit.io.tables import as_csv
 
 TABLE = "outdated.csv"
 
@@ -58,6 +58,6 @@ def mark_outdated(leftovers: list[Leftover], out: Path, tables: TableFiles) -> l
     table = tables.write(TABLE, as_csv([("file", "edited"), *rows]))
     paths = [leftover.path for leftover in outdated]
     return [
-        f"Outdated, from an earlier release, model, options or input: {some(paths)}. "
+        f"Outdated, from an earlier release, model, options or input: {first_few(paths)}. "
         f"{table} lists them. Predicting their images again replaces those that it lists as not edited."
     ]

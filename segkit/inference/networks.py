@@ -5,10 +5,9 @@ import torch
 from torch import Tensor
 
 from segkit.models import Segmenter
+from segkit.models.acceleration import accelerate
 from segkit.models.folding import for_inference
-from segkit.models.resnet import fuse_bottlenecks
-from segkit.ops.convolution import PLAIN_CONVOLUTIONS
-from segkit.ops.hardware import PRECISIONS, Hardware
+from segkit.runtime.device import PRECISIONS, Hardware
 
 
 def as_input(images: Tensor, device: torch.device) -> Tensor:
@@ -18,13 +17,19 @@ def as_input(images: Tensor, device: torch.device) -> Tensor:
 
 class TorchNetwork:
     def __init__(self, model: Segmenter, hardware: Hardware) -> None:
-        self.model, self.hardware = for_inference(model).to(hardware.device).to_channels_last(), hardware
-        fuse_bottlenecks(self.model.encoder)
-        classifiers = self.model.classifiers().values()
-        for layer in self.model.modules():  # or autocast would convert these weights for every image
-            if type(layer) in PLAIN_CONVOLUTIONS and layer not in classifiers:
-                layer.to(PRECISIONS[hardware.precision])
+        self.model, self.hardware = (
+            accelerate(hardware.place(for_inference(model, PRECISIONS[hardware.precision]))),
+            hardware,
+        )
 
     def __call__(self, images: np.ndarray) -> Tensor:
         with self.hardware.autocast():
             return self.model.outputs(as_input(torch.from_numpy(images), self.hardware.device))["main"].float()
+
+
+def best_class(scores: Tensor) -> Tensor:
+    """`argmax(0)` as uint8. On a CPU torch's own is not vectorised, and these passes are. Overwrites `scores`."""
+    if not scores.is_cpu:
+        return scores.argmax(0).byte()
+    countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype)[:, None, None]
+    return (len(scores) - scores.eq_(scores.amax(0)).mul_(countdown).amax(0)).byte()

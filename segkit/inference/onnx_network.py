@@ -8,10 +8,10 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from segkit.card import Card
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.inference.networks import as_input
-from segkit.threads import cores
+from segkit.io.card import Card
+from segkit.runtime.threads import cores
 
 
 def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:

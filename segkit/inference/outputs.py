@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from segkit.console import say
-from segkit.errors import InputError
-from segkit.files import digest, digest_file, numbered_paths, write_atomically
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
 from segkit.inference.file_memo import FileMemo
-from segkit.labels import LabelSpace
-from segkit.provenance import Origin, encode_with_origin, is_unchanged, origin_of
+from segkit.io.files import digest, digest_file, numbered_paths, write_atomically
+from segkit.io.provenance import Origin, encode_with_origin, is_unchanged, origin_of
+from segkit.runtime.console import say
 
 EXTENSIONS = {"masks": "png", "overlays": "jpg", "colors": "png", "ids": "png", "confidence": "png"}
 """The folders that `predict` writes, by kind of picture."""

@@ -10,18 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segkit.card import Card
 from segkit.config import override
-from segkit.console import say
-from segkit.errors import InputError
-from segkit.images import MAX_PIXELS, ImageLike, fit_inside, read_image
+from segkit.core.errors import InputError
+from segkit.core.resize import fit_inside
 from segkit.inference.attention_maps import Attention, attention_at
-from segkit.inference.networks import TorchNetwork
+from segkit.inference.locate import ModelName, locate_model
+from segkit.inference.networks import TorchNetwork, best_class
 from segkit.inference.view import View, Windows
-from segkit.models.locate import ModelName, locate_model
+from segkit.io.card import Card
+from segkit.io.images import MAX_PIXELS, ImageLike, read_image
 from segkit.models.weights import load_weights
-from segkit.ops.hardware import Hardware
-from segkit.ops.upsampling import best_class, row_bands
+from segkit.ops.upsampling import row_bands
+from segkit.runtime.console import say
+from segkit.runtime.device import Hardware
 
 ALWAYS_WHOLE = 1024 * 2048
 """An image of up to this many pixels, or up to twice `test.tile`, is not cut into tiles."""

@@ -10,7 +10,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from segkit.files import numbered_paths, write_atomically
+from segkit.io.files import numbered_paths, write_atomically
 
 RECORD = ".segkit-tables.json"
 

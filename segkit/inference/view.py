@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segkit.errors import SegkitError
-from segkit.ops.upsampling import Axis, Taps
+from segkit.core.errors import SegkitError
+from segkit.core.interpolation import Axis, Taps, spans
 
 PIXELS_A_BATCH = 1 << 18
 
@@ -68,11 +68,12 @@ class View:
             for along, coarse, final in zip(windows, coarse_sizes, size, strict=True)
         )
         device = self.strips[0].device
-        self.rows, self.columns = Axis(rows, device), Axis(columns.reversed() if mirrored else columns, device)
+        convert = lambda m: torch.from_numpy(m).float().to(device)  # noqa: E731
+        self.rows, self.columns = Axis(rows, convert), Axis(columns.reversed() if mirrored else columns, convert)
 
     def logits(self, band: slice) -> Tensor:
         """Rows `band` of the result, [K,rows,W]. Bands must come in order: the windows above are forgotten."""
-        source, weights = self.rows.part(band)
+        source, weights = self.rows.block(band)
         needed = range(source.start // self.strip_height, (source.stop - 1) // self.strip_height + 1)
         self.strips = {number: strip for number, strip in self.strips.items() if number >= needed.start}
         parts, part_weights = [], []
@@ -85,7 +86,9 @@ class View:
             used = own.any(1).nonzero()[:, 0] if len(needed) > 1 else torch.arange(len(own), device=own.device)
             parts.append(self.strips[number].index_select(1, used + max(-top, 0)))
             part_weights.append(own[used])
-        return torch.cat(part_weights).T @ self.columns.spread(torch.cat(parts, 1))
+        x = torch.cat(parts, 1)
+        blocks = map(self.columns.block, spans(self.columns.size, 128))
+        return torch.cat(part_weights).T @ torch.cat([x[..., s] @ m for s, m in blocks], -1)
 
     def _strip(self, number: int) -> Tensor:
         """One row of the mosaic, [K,h,windows*w]."""

@@ -7,7 +7,7 @@ import segmentation_models_pytorch as smp
 from torch import Tensor, nn
 
 from segkit.config import ModelConfig
-from segkit.errors import InputError, suggest
+from segkit.core.errors import InputError, suggest
 from segkit.models.heads import HEADS
 
 # DPT takes only transformers, at one fixed input size.

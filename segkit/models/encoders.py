@@ -8,10 +8,8 @@ from timm.models import get_pretrained_cfg, load_state_dict, split_model_name_ta
 from torch import nn
 
 from segkit.config import ModelConfig
-from segkit.errors import InputError, some, suggest
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+from segkit.core.bands import IMAGENET_MEAN, IMAGENET_STD
+from segkit.core.errors import InputError, first_few, suggest
 
 
 def check_name(encoder: str) -> None:
@@ -56,7 +54,7 @@ def load_pretrained(encoder: nn.Module, config: ModelConfig) -> None:
     misfits += [key for key in found if key.split(".")[0] in parts and key not in own and "num.batches" not in key]
     if misfits:
         raise InputError(
-            f"model.pretrained: {source} does not fit {config.encoder} (see {some(misfits, 3)}). "
+            f"model.pretrained: {source} does not fit {config.encoder} (see {first_few(misfits, 3)}). "
             "Give that encoder's weights, named as timm or torchvision name them."
         )
     for key, value in own.items():

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import torch
 
-from segkit.card import read_card
 from segkit.config import Config, ModelConfig, override
-from segkit.console import say
-from segkit.errors import InputError, some
-from segkit.labels import LabelSpace, match_names
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import LabelSpace, match_names
+from segkit.io.card import read_card
 from segkit.models.segmenter import Segmenter
 from segkit.models.weights import read_weights
+from segkit.runtime.console import say
 
 
 def adopt_architecture(config: Config, path: Path) -> Config:
@@ -43,7 +43,7 @@ def initialise_from(model: Segmenter, labels: LabelSpace, path: Path) -> None:
             fresh.add(layer)
     say(f"Starting from {path}.")
     if labels.names != card.labels.names:
-        kept = some([labels.names[row] for row in rows if next(iter(classifiers)) not in fresh], 10) or "none"
+        kept = first_few([labels.names[row] for row in rows if next(iter(classifiers)) not in fresh], 10) or "none"
         say(f"The classifier is renewed for {len(labels)} classes. Kept by name: {kept}.")
     if fresh:
-        say(f"With random weights, as that model has none that fit: {some(sorted(fresh))}.")
+        say(f"With random weights, as that model has none that fit: {first_few(sorted(fresh))}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+import torch
 from timm.models import FeatureListNet
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -18,7 +19,7 @@ from segkit.ops.convolution import PLAIN_CONVOLUTIONS
 _CHAINS = (nn.Sequential, FeatureListNet, *RESIDUAL_BLOCKS)
 
 
-def for_inference(model: Segmenter) -> Segmenter:
+def for_inference(model: Segmenter, dtype: torch.dtype = torch.float32) -> Segmenter:
     """A frozen copy with no auxiliary head, and each BatchNorm folded into the convolution before it."""
     model = copy.deepcopy(model).eval().requires_grad_(False)
     model.aux = None
@@ -28,6 +29,10 @@ def for_inference(model: Segmenter) -> Segmenter:
             convolution.weight, convolution.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         )
         setattr(parent, name, nn.Identity())
+    classifiers = model.classifiers().values()
+    for layer in model.modules():  # or autocast would convert these weights for every image
+        if type(layer) in PLAIN_CONVOLUTIONS and layer not in classifiers:
+            layer.to(dtype)
     return model
 
 

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from segkit.attention import CBAM, SqueezeExcite
 from segkit.config import ModelConfig
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.models.heads import build_non_local
 from segkit.ops.batch_norm import norm_relu
 from segkit.ops.bottleneck import close_bottleneck, normalised, open_bottleneck

@@ -1,6 +1,7 @@
 """Normalisation, encoder and heads as one module."""
 
-from typing import Any, Self
+from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from segkit.attention import AttentionBlock
 from segkit.config import ModelConfig, parse_config
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 from segkit.models import encoders, resnet
 from segkit.models.heads import BLOCKS, HEADS, Classifier, build_auxiliary_head, build_head
 from segkit.ops.convolution import use_fast_convolutions
@@ -75,10 +76,6 @@ class Segmenter(nn.Module):
             outputs["aux"] = self.aux(features[-2])
         return outputs
 
-    def to_channels_last(self) -> Self:
-        """Faster, but not how a model is built: safetensors and `view` refuse such weights."""
-        return self.to(memory_format=torch.channels_last)
-
     def classifiers(self) -> dict[str, nn.Conv2d]:
         """By name, the layers with one output for each class."""
         if self.is_baseline:
@@ -88,6 +85,19 @@ class Segmenter(nn.Module):
     def can_run_coarser(self) -> bool:
         """Whether `resnet.at_stride_16` applies."""
         return self.is_resnet and not self.is_baseline and self.config.output_stride == 8
+
+    def coarser(self) -> AbstractContextManager[None]:
+        return resnet.at_stride_16(self.encoder)
+
+    def checkpoint_activations(self) -> None:
+        resnet.checkpoint_activations(self.encoder)
+
+    def attends(self, images: Tensor, y: int, x: int, size: tuple[int, int]) -> dict[str, Tensor]:
+        """The head's attention from pixel (y, x) of a picture of `size`. Empty if it has none."""
+        if self.is_baseline:
+            return {}
+        features = self.features(images)[-1]
+        return self.head.attends(features, y * features.shape[2] // size[0], x * features.shape[3] // size[1])
 
     def pretrained_parameters(self) -> set[nn.Parameter]:
         """The encoder's, without those of attention that was inserted into it."""

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from segkit.card import Card, read_card
-from segkit.errors import InputError
-from segkit.files import write_atomically
+from segkit.core.errors import InputError
+from segkit.io.card import Card, read_card
+from segkit.io.files import write_atomically
 from segkit.models.segmenter import Segmenter
 
 

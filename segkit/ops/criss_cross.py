@@ -28,7 +28,7 @@ def criss_cross_weights(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
 
 def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     if uses_triton(value) and not is_recorded() and query.shape[3] <= MAX_KERNEL_DEPTH:
-        from segkit.ops.kernels.criss_cross import CrissCrossKernel
+        from segkit.ops.triton.criss_cross import CrissCrossKernel
 
         return CrissCrossKernel.apply(query.float(), key.float(), value)
     in_row, in_column = (weights.to(value.dtype) for weights in criss_cross_weights(query, key))

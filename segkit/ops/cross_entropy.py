@@ -52,7 +52,7 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool) -> Tensor:
         if uses_triton(logits):
-            from segkit.ops.kernels.cross_entropy import loss_and_gradient
+            from segkit.ops.triton.cross_entropy import loss_and_gradient
 
             loss, grad = loss_and_gradient(logits, target, weights, align_corners)
         else:

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from segkit.core.interpolation import spans
 from segkit.ops.hardware import at_least_float32, band_elements, is_eager_on_cpu, without_autocast
 from segkit.ops.memory import fresh
-from segkit.ops.upsampling import spans
 
 EXPORTED_BANDS = 32
 Band = tuple[slice, slice]

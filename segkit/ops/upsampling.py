@@ -1,71 +1,22 @@
-"""Bilinear upsampling as a matrix along each axis, so that full-size logits can be made a part at a time."""
+"""Logits upsampled to the size of their masks, a patch at a time."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from segkit.core.interpolation import Axis, Taps, spans
 from segkit.ops.hardware import band_elements
 
 BLOCK = 128
 Patch = tuple[slice, slice, slice]
 
 
-class Taps(NamedTuple):
-    """A sparse linear map: output i is the sum over t of `weights[t, i]` times input `sources[t, i]`."""
-
-    sources: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def linear(cls, source: int, target: int, align_corners: bool = False) -> "Taps":
-        """Linear interpolation, with the coordinates of torch's `interpolate`."""
-        index = np.arange(target)
-        at = index * (source - 1) / max(target - 1, 1) if align_corners else (index + 0.5) * source / target - 0.5
-        at = at.clip(0, source - 1)
-        before = at.astype(np.int64)
-        return cls(np.stack([before, np.minimum(before + 1, source - 1)]), np.stack([1 - at + before, at - before]))
-
-    def then(self, second: "Taps") -> "Taps":
-        size = second.sources.shape[1]
-        weights = self.weights[:, second.sources] * second.weights
-        return Taps(self.sources[:, second.sources].reshape(-1, size), weights.reshape(-1, size))
-
-    def reversed(self) -> "Taps":
-        return Taps(self.sources[:, ::-1], self.weights[:, ::-1])
-
-
-class Axis:
-    """Taps applied as matrix products, block by block along the diagonal."""
-
-    def __init__(self, taps: Taps, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        self.taps, self.device, self.dtype = taps, device, dtype
-        self.size = taps.sources.shape[1]
-        self._parts: dict[tuple[int, int], tuple[slice, Tensor]] = {}
-
-    def part(self, target: slice) -> tuple[slice, Tensor]:
-        """The inputs that the outputs `target` draw on, and the [inputs, outputs] matrix between them."""
-        if (key := (target.start, target.stop)) not in self._parts:
-            taps, outputs = self.taps.weights[:, target].nonzero()
-            sources, weights = (array[:, target][taps, outputs] for array in self.taps)
-            first, end = int(sources.min()), int(sources.max()) + 1
-            matrix = np.zeros((end - first, target.stop - target.start))
-            np.add.at(matrix, (sources - first, outputs), weights)
-            self._parts[key] = slice(first, end), torch.from_numpy(matrix).to(self.dtype).to(self.device)
-        return self._parts[key]
-
-    def spread(self, x: Tensor) -> Tensor:
-        """[..., inputs] to [..., outputs]."""
-        return torch.cat([x[..., source] @ matrix for source, matrix in map(self.part, spans(self.size, BLOCK))], -1)
-
-
 @lru_cache(16)
 def linear_axis(source: int, target: int, align_corners: bool, device: torch.device, dtype: torch.dtype) -> Axis:
-    return Axis(Taps.linear(source, target, align_corners), device, dtype)
+    return Axis(Taps.linear(source, target, align_corners), lambda block: torch.from_numpy(block).to(dtype).to(device))
 
 
 class Upsampled:
@@ -99,21 +50,9 @@ class Upsampled:
         grad[source].add_(torch.tensordot(down, grad_patch.movedim(2, 0) @ across.T, 1).movedim(0, 2))
 
     def _matrices(self, patch: Patch) -> tuple[tuple[slice, ...], Tensor, Tensor]:
-        (rows, down), (columns, across) = self.rows.part(patch[1]), self.columns.part(patch[2])
+        (rows, down), (columns, across) = self.rows.block(patch[1]), self.columns.block(patch[2])
         return (patch[0], slice(None), rows, columns), down, across
-
-
-def spans(size: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
 def row_bands(height: int, elements_a_row: int, device: torch.device) -> Iterator[slice]:
     return spans(height, max(band_elements(device) // elements_a_row, 8))
-
-
-def best_class(scores: Tensor) -> Tensor:
-    """`argmax(0)` as uint8. On a CPU torch's own is not vectorised, and these passes are. Overwrites `scores`."""
-    if not scores.is_cpu:
-        return scores.argmax(0).byte()
-    countdown = torch.arange(len(scores), 0, -1, dtype=scores.dtype)[:, None, None]
-    return (len(scores) - scores.eq_(scores.amax(0)).mul_(countdown).amax(0)).byte()

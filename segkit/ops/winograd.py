@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from segkit.core.interpolation import spans
 from segkit.ops.layout import fresh_map
 from segkit.ops.memory import fresh, scratch
-from segkit.ops.upsampling import spans
 
 TILES_A_BAND = 512
 CHANNELS_A_PIECE = 512

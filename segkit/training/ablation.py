@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from segkit import distributed
 from segkit.config import Config, load_config, override
-from segkit.console import duration, format_table, say
-from segkit.errors import InputError
-from segkit.files import digest, write_atomically
+from segkit.core.errors import InputError
+from segkit.io.files import digest, write_atomically
+from segkit.io.runs import Run
+from segkit.io.tables import as_csv, as_markdown
 from segkit.models.segmenter import check_architecture
-from segkit.ops.hardware import Hardware
-from segkit.runs import Run
-from segkit.tables import as_csv, as_markdown
+from segkit.runtime import distributed
+from segkit.runtime.console import duration, format_table, say
+from segkit.runtime.device import Hardware
 from segkit.training.loop import train
 from segkit.training.resume import continued_config
 

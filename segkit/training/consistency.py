@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segkit.labels import IGNORE
+from segkit.core.labels import IGNORE
 from segkit.ops.hardware import at_least_float32
 
 NEAR, FAR, SHRINK = 0.5, 1.5, 0.001

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from segkit.core.labels import LabelSpace
 from segkit.data.check import Findings
 from segkit.data.sample import Sample
-from segkit.files import digest
-from segkit.labels import LabelSpace
+from segkit.io.files import digest
 
 
 def fingerprints(training: Sequence[Sample], findings: Findings, labels: LabelSpace) -> tuple[str, str]:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from segkit.errors import InputError
-from segkit.runs import Run
+from segkit.core.errors import InputError
+from segkit.io.runs import Run
 
 
 class Journal:

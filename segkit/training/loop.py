@@ -14,22 +14,21 @@ from typing import Any
 
 import torch
 
-from segkit import distributed
-from segkit.card import read_card
 from segkit.config import Config, dump_config
-from segkit.console import duration, percent, progress, say
+from segkit.core.errors import InputError, Interrupted, SegkitError, out_of_resources
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.loading import Batch, Stream
 from segkit.data.trained import Trained
-from segkit.errors import InputError, Interrupted, SegkitError, out_of_resources
-from segkit.files import write_atomically
-from segkit.images import encode_jpeg
+from segkit.inference.locate import ModelName, locate_model
+from segkit.io.card import read_card
+from segkit.io.files import write_atomically
+from segkit.io.images import encode_jpeg
+from segkit.io.runs import Run, default_folder
 from segkit.models.fine_tuning import adopt_architecture
-from segkit.models.locate import ModelName, locate_model
 from segkit.models.weights import save_weights
-from segkit.ops.hardware import Hardware
-from segkit.report import write_report
-from segkit.runs import Run, default_folder
+from segkit.runtime import distributed
+from segkit.runtime.console import duration, percent, progress, say
+from segkit.runtime.device import Hardware
 from segkit.training.journal import Journal
 from segkit.training.optimizer import float_state
 from segkit.training.plan import Plan, make_plan, starting_model
@@ -37,6 +36,7 @@ from segkit.training.resume import State, continued_config
 from segkit.training.step import Learner
 from segkit.training.stopping import stop_requests
 from segkit.training.validation import validate
+from segkit.views.report import write_report
 
 _STEPS_TO_TIME = 4  # the first steps are slower
 _LESS_MEMORY = (

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segkit.config import Config
-from segkit.errors import InputError
-from segkit.labels import IGNORE
+from segkit.core.errors import InputError
+from segkit.core.labels import IGNORE
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
 from segkit.training.consistency import category_consistent_loss

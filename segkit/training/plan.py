@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from segkit import distributed
-from segkit.card import Card
 from segkit.config import Config, override
-from segkit.console import say
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import LabelSpace
 from segkit.data.check import check_dataset, describe
 from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import data_root, open_dataset
@@ -17,13 +16,14 @@ from segkit.data.defaults import pick_defaults
 from segkit.data.sample import Sample
 from segkit.data.sides import with_sides_checked
 from segkit.data.trained import Trained
-from segkit.errors import InputError, some
 from segkit.evaluation.scores import scored_classes
-from segkit.labels import LabelSpace
+from segkit.io.card import Card
 from segkit.models import Segmenter
 from segkit.models.fine_tuning import initialise_from
 from segkit.models.segmenter import check_architecture
-from segkit.ops.hardware import Hardware
+from segkit.runtime import distributed
+from segkit.runtime.console import say
+from segkit.runtime.device import Hardware
 from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
 
@@ -59,8 +59,8 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
         say(describe(notices))
     labels, (training, validation) = dataset.labels, map(dataset.samples, splits)
     pixels = findings.pixels(splits[0])[: len(labels)]
-    if not pixels.all():
-        say(f"Never seen in training: {some([n for n, count in zip(labels.names, pixels, strict=True) if not count])}.")
+    if unseen := [name for name, count in zip(labels.names, pixels, strict=True) if not count]:
+        say(f"Never seen in training: {first_few(unseen)}.")
     config = pick_defaults(config, findings, hardware)
     if not resumed:
         config = with_sides_checked(config, findings)

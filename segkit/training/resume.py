@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from segkit import distributed
 from segkit.config import Config, differences, flatten, load_config, override
-from segkit.config.schema import FOLDER_KEYS, INCIDENTAL_KEYS
-from segkit.errors import InputError
-from segkit.files import write_atomically
-from segkit.runs import Run
+from segkit.core.errors import InputError
+from segkit.core.schema import FOLDER_KEYS, INCIDENTAL_KEYS
+from segkit.io.files import write_atomically
+from segkit.io.runs import Run
+from segkit.runtime import distributed
 
 FORMAT_VERSION = 1
 

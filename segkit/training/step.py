@@ -1,7 +1,7 @@
 """One training step, and all that it changes."""
 
 import math
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
-from segkit import distributed
 from segkit.config import Config
-from segkit.errors import InputError, SegkitError
+from segkit.core.errors import InputError, SegkitError
 from segkit.inference.networks import as_input
-from segkit.models import Segmenter, resnet
-from segkit.models.chains import fuse_chains
-from segkit.ops.hardware import Hardware, tuned_convolutions
-from segkit.ops.memory import Pool
-from segkit.ops.recompute import recomputing
+from segkit.models import Segmenter
+from segkit.models.acceleration import accelerate
+from segkit.runtime import distributed
+from segkit.runtime.device import Hardware
 from segkit.training.losses import Loss
 from segkit.training.optimizer import WeightAverage, build_optimizers, descend, learning_rate
 
@@ -49,15 +47,10 @@ class Learner:
         together = distributed.world_size() > 1
         if together and hardware.device.type == "cuda":  # torch has it only there
             share_batch_norm(model)
-        resnet.fuse_bottlenecks(model.encoder)
-        fuse_chains(model)
+        accelerate(model)
         if self.config.checkpoint_activations:
-            resnet.checkpoint_activations(model.encoder)
-        # Checkpointing and the compiler each decide for themselves what is kept.
-        self.recomputes = hardware.device.type == "cpu" and not (
-            self.config.checkpoint_activations or self.config.compile
-        )
-        self.model = model.to(hardware.device).to_channels_last().train()
+            model.checkpoint_activations()
+        self.model = hardware.place(model).train()
         norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
         for norm in norms:
             norm.train(not self.config.freeze_bn)
@@ -75,7 +68,7 @@ class Learner:
         self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
         self.coarse_steps = int(self.config.coarse_share * self.config.steps) if model.can_run_coarser() else 0
-        self.failures, self.pool = 0, Pool()
+        self.failures = 0
 
     def work_until(self, step: int) -> float:
         """In steps at the final stride. One at stride 16 takes about half as long."""
@@ -118,11 +111,11 @@ class Learner:
         self.model.zero_grad()
         total, parts, processes = batch_weight.new_zeros(()), self.config.accumulate, distributed.world_size()
         for part, (some_images, some_masks) in enumerate(zip(images.chunk(parts), masks.chunk(parts), strict=True), 1):
-            with tuned_convolutions(), self.pool.serving(), ExitStack() as stack:
+            with self.hardware.selected(training=True), ExitStack() as stack:
                 if processes > 1 and part < parts:
                     stack.enter_context(self.network.no_sync())
                 if step <= self.coarse_steps:
-                    stack.enter_context(resnet.at_stride_16(self.model.encoder))
+                    stack.enter_context(self.model.coarser())
                 loss = self.loss(self._forward(some_images), some_masks, batch_weight)
                 # Recomputing activations would count the batch into the statistics twice.
                 once = self._copy_of_statistics() if self.config.checkpoint_activations else []
@@ -133,7 +126,7 @@ class Learner:
 
     def _forward(self, images: Tensor) -> dict[str, Tensor]:
         try:
-            with self.hardware.autocast(), recomputing() if self.recomputes else nullcontext():
+            with self.hardware.autocast():
                 return self.network(images)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):

@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from segkit import distributed
-from segkit.drawing import comparison
 from segkit.evaluation.confusion import mean_of_present, ratio
 from segkit.evaluation.scores import Scores, summarise
 from segkit.evaluation.split import tally_predictions
 from segkit.evaluation.tally import Tally
-from segkit.files import write_atomically
-from segkit.images import encode_jpeg
 from segkit.inference import Predictor
 from segkit.inference.networks import TorchNetwork
+from segkit.io.files import write_atomically
+from segkit.io.images import encode_jpeg
+from segkit.io.runs import Run
 from segkit.models import Segmenter
-from segkit.ops.hardware import Hardware
-from segkit.runs import Run
+from segkit.runtime import distributed
+from segkit.runtime.device import Hardware
 from segkit.training.plan import Plan
+from segkit.views.drawing import comparison
 
 EXAMPLES = 3
 

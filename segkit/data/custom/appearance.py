@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from segkit.errors import InputError
-from segkit.images import read_image
+from segkit.core.errors import InputError
+from segkit.io.images import read_image
 
 LEVELS = 6
 """Of each channel. With more, two samples of one thing would differ by chance."""

@@ -7,9 +7,9 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from segkit.core.errors import InputError
+from segkit.core.labels import Color
 from segkit.data.custom.text import read_text
-from segkit.errors import InputError
-from segkit.labels import Color
 
 
 class Entry(NamedTuple):

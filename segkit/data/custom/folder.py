@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
 from segkit.data.custom.looks import Look, look_at
 from segkit.data.custom.names import SplitWords, plain, plain_words, says_image
-from segkit.errors import InputError, some
-from segkit.files import visible_files
-from segkit.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
-from segkit.masks import ARRAY_SUFFIXES
-from segkit.provenance import origin_of
-from segkit.runs import Run
+from segkit.io.files import visible_files
+from segkit.io.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
+from segkit.io.masks import ARRAY_SUFFIXES
+from segkit.io.provenance import origin_of
+from segkit.io.runs import Run
 
 PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, *ARRAY_SUFFIXES}
 _KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".txt", ".xml", ".csv"}
@@ -86,7 +86,7 @@ class Folder:
             if name_of(folder) in _RESULT_FOLDERS and not _holds_the_labels(folder, by_folder):
                 results += [folder] if all(origin_of(self.path(file)) for file in (own[0], own[-1])) else []
         if results:
-            self.notes.append(f"Left out, as segkit wrote them: {some([f'{folder}/' for folder in results], 3)}")
+            self.notes.append(f"Left out, as segkit wrote them: {first_few([f'{folder}/' for folder in results], 3)}")
         prefixes = tuple(f"{folder}/" for folder in results)
         return [file for file in files if not file.startswith(prefixes)]
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import IGNORE, UNKNOWN
 from segkit.data.choice import Reading
 from segkit.data.custom.folder import folder_of
 from segkit.data.custom.formats.annotations import is_background
@@ -17,9 +19,7 @@ from segkit.data.facts import ImageFacts, MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Decoding, Sample, has_same_shape
 from segkit.data.survey import file_problems
-from segkit.errors import InputError, some
-from segkit.images import upright_size
-from segkit.labels import IGNORE, UNKNOWN
+from segkit.io.images import upright_size
 
 UNLABELLED_SPLIT = "unlabelled"
 MISSING_MASKS = [
@@ -60,7 +60,7 @@ class Gaps:
         if not self.splits:
             raise InputError(f"data.bad_pairs=skip leaves nothing. Unset it, to see what is wrong with {dropped[0]}.")
         if dropped:
-            self.notes.append(f"Left out by data.bad_pairs: {some(dropped, 3)}")
+            self.notes.append(f"Left out by data.bad_pairs: {first_few(dropped, 3)}")
 
     def add_unmasked(self, unmasked: Splits, labelling: Labelling) -> None:
         """A test split with no masks at all, and a folder that is called unlabelled, need no question."""
@@ -76,7 +76,7 @@ class Gaps:
         how = self.config.missing_masks or self._by_convention(len(unsettled))
         if unsettled and how:
             meaning = {"background": "All background", "unlabelled": "Unlabelled", "skip": "Left out"}[how]
-            self.notes.append(f"{meaning}, as they have no labels: {some([own.image for _, own in unsettled], 3)}")
+            self.notes.append(f"{meaning}, as they have no labels: {first_few([own.image for _, own in unsettled], 3)}")
         blank = Decoding(own_labels=replace(labelling.labels, table=((0, _background_of(labelling)),)))
         for split, sample in unsettled:
             if how == "background":

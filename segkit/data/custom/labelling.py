@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import COLOR, IGNORE, UNKNOWN, LabelSpace, unpack
 from segkit.data.choice import Reading, with_keys
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.folder import Folder
@@ -28,9 +30,7 @@ from segkit.data.custom.values.table import (
 )
 from segkit.data.sample import Decoding, Sample
 from segkit.data.trained import Trained
-from segkit.errors import InputError, some
-from segkit.labels import COLOR, IGNORE, UNKNOWN, LabelSpace, unpack
-from segkit.threads import map_ahead
+from segkit.runtime.threads import map_ahead
 
 FEW_FILES = 5
 
@@ -152,8 +152,8 @@ def _separates(known: LabelSpace, census: Census) -> bool:
 
 def _rare_values(census: Census, naming: Naming) -> list[str]:
     return [
-        f"'{naming[value]}' is taken for a class, but is only in {some([own.mask for own in census.holders(value)])}. "
-        "If it is a slip, correct it or add it to data.ignore."
+        f"'{naming[value]}' is taken for a class, but is only in "
+        f"{first_few([own.mask for own in census.holders(value)])}. If it is a slip, correct it or add it to data.ignore."
         for value, usage in census.usage.items()
         if usage.files <= min(FEW_FILES, len(census.masks) / 4)
         and naming.get(value, IGNORED_NAME) != IGNORED_NAME
@@ -165,4 +165,4 @@ def _near_colors(masks: Masks, census: Census, config: DataConfig) -> list[str]:
     if not census.colors or config.strays or config.threshold:
         return []
     near = [unpack(value) for value in Census.of(masks, census.encoding).colors if value not in census.usage]
-    return [f"Read as the nearest listed colour, 1 or 2 away: {some(near, 3)}"] if near else []
+    return [f"Read as the nearest listed colour, 1 or 2 away: {first_few(near, 3)}"] if near else []

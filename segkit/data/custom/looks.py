@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from segkit.errors import InputError
-from segkit.images import read_image
-from segkit.masks import RAW_BITS, brightness_of, channels_of, read_mask_file
+from segkit.core.errors import InputError
+from segkit.io.images import read_image
+from segkit.io.masks import RAW_BITS, brightness_of, channels_of, read_mask_file
 
 T = TypeVar("T")
 

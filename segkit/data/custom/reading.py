@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from segkit.config import DataConfig
-from segkit.config.schema import FOLDER_KEYS
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import LabelSpace
+from segkit.core.schema import FOLDER_KEYS
 from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
@@ -23,8 +25,6 @@ from segkit.data.custom.splits.settle import settle_splits
 from segkit.data.facts import MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.trained import Trained
-from segkit.errors import InputError, some
-from segkit.labels import LabelSpace
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ def _ask_about_unsplit(splits: Splits, config: DataConfig) -> None:
         )
         readings += [Reading(f"{name}/ is for validation.", {"val_split": name}) for name in own_names[:3]]
     raise Choice(
-        f"There is a '{train}' split, and also images in no split: {some([s.image for s in outside], 3)}.", readings
+        f"There is a '{train}' split, and also images in no split: {first_few([s.image for s in outside], 3)}.",
+        readings,
     )
 
 
@@ -142,4 +143,4 @@ def _describe_passed_over(listing: Listing) -> list[str]:
     for file in listing.passed_over:
         by_folder.setdefault(folder_of(file), []).append(file)
     groups = [f"{first} (and {len(rest):,} beside it)" if rest else first for first, *rest in by_folder.values()]
-    return [f"Pictures that are neither the images nor their masks: {some(groups, 8)}"] if groups else []
+    return [f"Pictures that are neither the images nor their masks: {first_few(groups, 8)}"] if groups else []

@@ -5,9 +5,9 @@ that the user gave, by a checksum: a key that has been edited or overridden sinc
 """
 
 from segkit.config import DataConfig
-from segkit.config.schema import FOLDER_KEYS
+from segkit.core.schema import FOLDER_KEYS
 from segkit.data.choice import with_keys
-from segkit.files import digest
+from segkit.io.files import digest
 
 
 def recorded(given: DataConfig, resolved: DataConfig) -> DataConfig:

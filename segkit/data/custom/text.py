@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 MAX_TEXT_MEGABYTES = 64
 MAX_JSON_MEGABYTES = 2048

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from segkit.core.errors import InputError
 from segkit.data.sample import Sample, pair_up
-from segkit.errors import InputError
-from segkit.files import visible_files
-from segkit.images import is_image
+from segkit.io.files import visible_files
+from segkit.io.images import is_image
 
 LAYOUTS = {
     "cityscapes": """\

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
 from segkit.data.sample import Sample
 from segkit.data.sources.public import camvid
-from segkit.errors import InputError
-from segkit.images import encode_png
-from segkit.labels import LabelSpace
+from segkit.io.images import encode_png
 
 VERSION = 1
 SIDE = 128

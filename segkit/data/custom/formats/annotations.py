@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segkit.core.errors import InputError
+from segkit.core.labels import IGNORE, MAX_CLASSES, match_names
 from segkit.data.custom.formats.shapes import Patch, Shape, Size
-from segkit.errors import InputError
-from segkit.files import stamp
-from segkit.images import MAX_PIXELS, upright_size
-from segkit.labels import IGNORE, MAX_CLASSES, match_names
+from segkit.io.files import stamp
+from segkit.io.images import MAX_PIXELS, upright_size
 
 IGNORED_NAME = "__ignore__"
 BACKGROUND, FOREGROUND = "background", "foreground"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from segkit.core.errors import InputError, first_few
 from segkit.data.custom.formats.annotations import Annotation, Document, Format, reading, stated_size
 from segkit.data.custom.formats.shapes import Patch, Shape, Size, box, cover_counts, cover_polygons, unpack_counts
 from segkit.data.custom.text import read_json
-from segkit.errors import InputError, some
 
 
 def _recognises(path: Path) -> bool:
@@ -59,8 +59,8 @@ def _by_id(items: list[dict[str, Any]], name: str, path: Path) -> dict[str, dict
         other = found.setdefault(_id(item["id"]), item)
         if other[name] != item[name]:
             raise InputError(
-                f"{path} gives the id {item['id']} to both {some([other[name], item[name]])}, so it is unclear whose "
-                "objects are whose. Give each an id of its own, or export it again."
+                f"{path} gives the id {item['id']} to both {first_few([other[name], item[name]])}, so it is unclear "
+                "whose objects are whose. Give each an id of its own, or export it again."
             )
     return found
 

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from segkit.core.errors import InputError, first_few
 from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading, stated_size
 from segkit.data.custom.formats.shapes import (
     Patch,
@@ -19,7 +20,6 @@ from segkit.data.custom.formats.shapes import (
     turned,
 )
 from segkit.data.custom.text import MAX_JSON_MEGABYTES, read_text
-from segkit.errors import InputError, some
 
 _DRAWN = ("polygon", "mask", "ellipse", "box", "polyline", "points")
 
@@ -43,7 +43,7 @@ def _read(path: Path) -> Document:
         annotations = [_annotation(image) for image in root.iterfind("image")]
     labels = [label for label in root.iterfind("meta//labels/label") if label.findtext("type") != "tag"]
     others = sorted({element.tag for element in root.iterfind("image/*")} - {*_DRAWN, "tag"})
-    notes = [f"Left out, as they cover no region: the shapes of type {some(others)} in {path}"] if others else []
+    notes = [f"Left out, as they cover no region: the shapes of type {first_few(others)} in {path}"] if others else []
     return Document(annotations, [label.findtext("name", "").strip() for label in labels], notes)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from segkit.core.errors import first_few
 from segkit.data.custom.folder import Folder
 from segkit.data.custom.formats.annotations import head_of
 from segkit.data.custom.formats.coco import COCO
@@ -10,7 +11,6 @@ from segkit.data.custom.formats.label_studio import LABEL_STUDIO
 from segkit.data.custom.formats.labelme import LABELME
 from segkit.data.custom.formats.run_lengths import RUN_LENGTHS
 from segkit.data.custom.formats.yolo import YOLO
-from segkit.errors import some
 
 FORMATS = {
     "labelme": LABELME,
@@ -63,6 +63,6 @@ def describe_unread(folder: Folder) -> list[str]:
     if images := folder.unsupported_images():
         found["an image format", "Save them as PNG or JPEG."] = images
     return [
-        f"{some(list(dict.fromkeys(files)), 2)}: this is {title}, which segkit does not read. {remedy}"
+        f"{first_few(list(dict.fromkeys(files)), 2)}: this is {title}, which segkit does not read. {remedy}"
         for (title, remedy), files in found.items()
     ]

@@ -25,7 +25,7 @@ from segkit.data.custom.formats.shapes import (
     turned,
 )
 from segkit.data.custom.text import read_json
-from segkit.images import IMAGE_SUFFIXES
+from segkit.io.images import IMAGE_SUFFIXES
 
 BRUSH_FILE = re.compile(
     r"task-(?P<task>\d+)-annotation-(?P<annotation>\d+)-by-(?P<author>[^-]*)-(?P<tag>[^-]+)-(?P<name>.+)-\d+"

@@ -20,7 +20,7 @@ from segkit.data.custom.formats.annotations import (
 )
 from segkit.data.custom.formats.shapes import NOTHING, Patch, Shape, Size, cover_counts
 from segkit.data.custom.text import MAX_JSON_MEGABYTES, read_text
-from segkit.images import read_image
+from segkit.io.images import read_image
 
 # For each column, its headings without spaces and underscores, the most telling first.
 _HEADINGS = {

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
-from segkit.masks import brightness_of, read_mask_file
+from segkit.io.masks import brightness_of, read_mask_file
 
 # As labelme's own export draws them.
 LINE_WIDTH, POINT_RADIUS = 10, 5

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from segkit.config.typed_yaml import MAX_BYTES, read_yaml
+from segkit.core.errors import InputError
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading
 from segkit.data.custom.formats.shapes import Shape, box, cover_shares
 from segkit.data.custom.text import read_text
-from segkit.errors import InputError
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0+)?([ \t]+-?(\d?\.\d+|[01])(e-?\d+)?(?=\s|$)){4}")
 FARTHEST = 2

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, folder_of, split_suffix
 from segkit.data.custom.formats.annotations import FOREGROUND, Annotation
 from segkit.data.custom.formats.known import FORMATS
@@ -11,9 +12,8 @@ from segkit.data.custom.formats.shapes import Shape, cover_picture
 from segkit.data.custom.names import plain, plain_words, says_empty, split_name
 from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
-from segkit.errors import InputError
-from segkit.images import upright_size
-from segkit.provenance import origin_of
+from segkit.io.images import upright_size
+from segkit.io.provenance import origin_of
 
 
 def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[Item]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from segkit.core.errors import first_few
+from segkit.core.labels import match_names
 from segkit.data.choice import Keys, Reading
 from segkit.data.custom.appearance import colors_in, difference
 from segkit.data.custom.folder import Folder, stem_of
@@ -13,9 +15,7 @@ from segkit.data.custom.names import could_be_classes, plain_words, says_mask
 from segkit.data.custom.pairs.generalise import as_classes
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape
 from segkit.data.custom.pairs.sources import Source, keys_of
-from segkit.errors import some
-from segkit.labels import match_names
-from segkit.masks import brightness_of, read_mask_file
+from segkit.io.masks import brightness_of, read_mask_file
 
 MOST_CLASSES = 32
 MASKS_LOOKED_AT = 12
@@ -41,7 +41,7 @@ def several_masks_each(sources: list[Source], folder: Folder, listed_names: Sequ
         return
     keys |= {"images": SEPARATOR.join(by_images), "masks": SEPARATOR.join(pattern for pattern, _ in found)}
     names = sorted({name for _, own in found for name in own})
-    classes = Reading(f"Each kind of mask is a class: {some(names, 8)}.", keys)
+    classes = Reading(f"Each kind of mask is a class: {first_few(names, 8)}.", keys)
     merged = Reading(as_one, keys | {"masks": keys["masks"].replace("{class:", "{part:")})
     yield from (classes, merged) if could_be_classes(names) else (merged, classes)
 
@@ -59,7 +59,7 @@ def one_mask_each(sources: list[Source], folder: Folder, listed_names: Sequence[
         # masks/rome and masks/paris are usual too, so there the photos must show different things.
         is_below_masks = says_mask(plain_words(keys["masks"].partition("{class}")[0])) and bool(by_name)
         if _are_binary(sources, folder) and (is_listed or fits_list or not is_below_masks or _differ(by_name, folder)):
-            yield Reading(f"Each name is a class: {some(names, 8)}.", keys)
+            yield Reading(f"Each name is a class: {first_few(names, 8)}.", keys)
             if len(by_name) == 2 and _repeat_each_other(*by_name.values()):
                 for name in names:
                     yield Reading(f"Only {name}/ is the data.", _renamed(keys, "class", escape(name)))

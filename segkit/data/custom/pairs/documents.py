@@ -13,7 +13,7 @@ from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.formats.shapes import Shape, cover_picture
 from segkit.data.custom.names import plain, plain_words, says_by_product, says_image, says_mask
 from segkit.data.custom.pairs.patterns import escape
-from segkit.files import stamp
+from segkit.io.files import stamp
 
 
 def read_document(folder: Folder, layout: str, file: str) -> Document:

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, split_suffix
 from segkit.data.custom.formats.annotations import Annotation, ShapeDrawing, Style, drawn_names
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.pairs.by_documents import named_in_documents
 from segkit.data.custom.pairs.by_patterns import paired_by_patterns
 from segkit.data.sample import Decoding, Sample
-from segkit.errors import InputError
-from segkit.files import stamp
-from segkit.masks import read_mask_file
+from segkit.io.files import stamp
+from segkit.io.masks import read_mask_file
 
 
 @dataclass

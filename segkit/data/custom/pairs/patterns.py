@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, split_suffix
 from segkit.data.custom.names import plain, split_name
-from segkit.errors import InputError
 
 Fields = dict[str, str]
 

@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from itertools import combinations
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.formats.known import FORMATS, describe_unread
@@ -15,7 +16,6 @@ from segkit.data.custom.pairs.rivals import are_rivals, is_named_mask, without_c
 from segkit.data.custom.pairs.sources import Source, find_sources, keys_of, narrowed
 from segkit.data.custom.values.lists import find_class_list
 from segkit.data.trained import Trained
-from segkit.errors import InputError, some
 
 MOST_OFFERED_ALONE = 6
 
@@ -45,7 +45,7 @@ def propose_pairs(folder: Folder, config: DataConfig, trained: Trained | None) -
         return keys
 
     have_one_pattern = len({source.masks for source in sources}) == 1
-    names = some([source.images if have_one_pattern else source.masks for source in sources], MOST_OFFERED_ALONE)
+    names = first_few([source.images if have_one_pattern else source.masks for source in sources], MOST_OFFERED_ALONE)
     groups = _compatible_groups(sources)
     alone = [Reading(f"The labels are only {describe(keys_of(group))}.", keys_of(group)) for group in groups]
     together = list(several_masks_each(sources, folder, listed_names))
@@ -63,7 +63,7 @@ def _listed_names(folder: Folder, config: DataConfig) -> list[str]:
 
 def describe(keys: Keys) -> str:
     title = FORMATS[keys["layout"]].title + " annotations" if keys["layout"] in FORMATS else "masks"
-    masks, images = (some((keys.get(key) or "").split(SEPARATOR), 3) for key in ("masks", "images"))
+    masks, images = (first_few((keys.get(key) or "").split(SEPARATOR), 3) for key in ("masks", "images"))
     return f"the {title} {masks}" + (f", for the images {images}" if images else "")
 
 
@@ -94,11 +94,11 @@ def _compatible_groups(sources: list[Source]) -> list[list[Source]]:
 def _no_labels(folder: Folder, config: DataConfig) -> InputError:
     for key, files in (("images", folder.pictures), ("masks", folder.pictures + folder.others)):
         if (given := getattr(config, key)) and not narrowed(folder, files, given):
-            examples = some(spread(files, 3)) or "none"
+            examples = first_few(spread(files, 3)) or "none"
             return InputError(f"data.{key}={given} fits no file in {folder.root}, whose files are such as {examples}.")
     folders = sorted({folder_of(file) or "." for file in folder.pictures})
     contents = (
-        f"pictures in {some(folders)}, but no labels that segkit can pair with images" if folders else "no images"
+        f"pictures in {first_few(folders)}, but no labels that segkit can pair with images" if folders else "no images"
     )
     advice = (
         "A mask must have few values, and its path must share a word or number with its image's. Name the files with "

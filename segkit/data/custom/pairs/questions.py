@@ -3,11 +3,11 @@
 from collections import Counter
 
 from segkit.config import DataConfig
+from segkit.core.errors import first_few
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.formats.run_lengths import likely_order
 from segkit.data.custom.looks import spread
 from segkit.data.custom.pairs.listing import Listing
-from segkit.errors import some
 
 IMAGES_LOOKED_AT = 12
 MOST_ANNOTATORS_OFFERED = 4
@@ -25,12 +25,12 @@ def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
 
 def _ask_whose(listing: Listing) -> None:
     if repeated := [image for image, own in listing.annotations if len(own) > len({each.author for each in own})]:
-        listing.notes.append(f"Where one person made several annotations, the last counts: {some(repeated, 2)}")
+        listing.notes.append(f"Where one person made several annotations, the last counts: {first_few(repeated, 2)}")
     shared = [(image, own) for image, own in listing.annotations if len({each.author for each in own}) > 1]
     if shared:
         authors = Counter(each.author for _, own in shared for each in own).most_common(MOST_ANNOTATORS_OFFERED)
         readings = [Reading(f"Annotator {author}'s work counts.", {"annotator": author}) for author, _ in authors]
-        raise Choice(f"Several people labelled {some([image for image, _ in shared], 2)}.", readings)
+        raise Choice(f"Several people labelled {first_few([image for image, _ in shared], 2)}.", readings)
 
 
 def _ask_about_boxes(listing: Listing, config: DataConfig) -> None:

@@ -6,10 +6,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
+from segkit.core.resize import resize_mask
 from segkit.data.choice import with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.looks import spread
@@ -17,8 +18,7 @@ from segkit.data.custom.names import says_by_product, says_image, says_mask
 from segkit.data.custom.pairs.listing import list_samples
 from segkit.data.custom.pairs.search import own_words
 from segkit.data.custom.pairs.sources import Source
-from segkit.errors import InputError
-from segkit.masks import brightness_of, read_mask
+from segkit.io.masks import brightness_of, read_mask
 
 MASKS_COMPARED = 24
 _EXPORTED_WITH_MASKS = ("yolo", "cvat", "labelstudio", "runlengths")
@@ -75,7 +75,7 @@ def _is_always_alike(source: Source, folder: Folder) -> bool:
         return False
     masks = [mask for _, mask in spread(source.pairs, 4) if folder.look(mask).size]
     marked = [brightness_of(read_mask(folder.path(mask))) > 0 for mask in masks]
-    small = np.array([cv2.resize(own.astype(np.uint8), (32, 32), interpolation=cv2.INTER_NEAREST) for own in marked])
+    small = np.array([resize_mask(own, (32, 32)).astype(np.uint8) for own in marked])
     are_binary = all(folder.look(mask).is_binary for mask in masks)
     return len(masks) > 1 and are_binary and small.all(0).sum() > 0.8 * small.any(0).sum()
 

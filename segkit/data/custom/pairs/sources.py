@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.folder import Folder, folder_of, name_of, split_suffix, stem_of
 from segkit.data.custom.formats.known import FORMATS
@@ -14,9 +15,8 @@ from segkit.data.custom.names import plain, plain_words, says_by_product
 from segkit.data.custom.pairs.documents import Locator, images_by_task, is_brush_file, read_brushes, read_document
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape, is_pattern
 from segkit.data.custom.pairs.search import Found, Judge, find_rules, own_words
-from segkit.errors import InputError
-from segkit.masks import ARRAY_SUFFIXES
-from segkit.provenance import origin_of
+from segkit.io.masks import ARRAY_SUFFIXES
+from segkit.io.provenance import origin_of
 
 FILES_LOOKED_AT = 8
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.names import could_be_classes, plain
 from segkit.data.custom.pairs.patterns import Pattern
 from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts
 from segkit.data.sample import Sample
-from segkit.errors import InputError
 
 # What Roboflow, augmentation scripts and file managers add to a copy's name.
 _ROBOFLOW = re.compile(r"(_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]+$")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder
 from segkit.data.custom.splits.groups import Groups, copy_keys, given_keys, scene_keys
 from segkit.data.facts import ImageFacts
 from segkit.data.sample import Sample
-from segkit.errors import InputError
-from segkit.files import digest
+from segkit.io.files import digest
 
 MOST_HELD_OUT = 500
 MOST_MISFITS = 50

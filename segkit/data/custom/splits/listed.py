@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 
+from segkit.core.errors import InputError, first_few
 from segkit.data.custom.folder import Folder, name_of, split_suffix, stem_of
 from segkit.data.custom.names import plain, split_name
 from segkit.data.custom.text import read_text
 from segkit.data.sample import Sample
-from segkit.errors import InputError, some
 
 Splits = dict[str, list[Sample]]
 
@@ -43,10 +43,12 @@ def split_by_lists(samples: list[Sample], folder: Folder, only_official: bool) -
     listed = {sample.id for own in splits.values() for sample in own}
     unlisted = [sample for sample in samples if sample.id not in listed]
     if unlisted and not official:
-        folder.notes.append(f"The lists of splits are not used, as they lack {some([own.id for own in unlisted], 3)}.")
+        folder.notes.append(
+            f"The lists of splits are not used, as they lack {first_few([own.id for own in unlisted], 3)}."
+        )
         return {"": samples}
     if ids := [sample.id for sample in unlisted]:
-        folder.notes.append(f"Left out, as ImageSets/Segmentation does not list them: {some(ids, 3)}")
+        folder.notes.append(f"Left out, as ImageSets/Segmentation does not list them: {first_few(ids, 3)}")
     return {split: sorted(own, key=lambda sample: sample.id) for split, own in splits.items()}
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.names import split_name
@@ -12,8 +13,7 @@ from segkit.data.facts import ImageFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
 from segkit.data.trained import Trained
-from segkit.errors import InputError, some
-from segkit.files import digest
+from segkit.io.files import digest
 
 
 def settle_splits(
@@ -28,7 +28,7 @@ def settle_splits(
         others = [name for name in labelled if name != val] or labelled
         if len(others) > 1 or (others == ["test"] and val in splits):
             readings = [Reading(f"'{name}' is for training.", {"train_split": name}) for name in others]
-            raise Choice(f"There is no '{train}' split, only {some(labelled)}.", readings)
+            raise Choice(f"There is no '{train}' split, only {first_few(labelled)}.", readings)
         splits[train] = splits.pop(others[0])
 
     marks: tuple[str, ...] = ()
@@ -117,7 +117,7 @@ def _move(chosen: list[Sample], splits: Splits, train: str, val: str) -> None:
 
 def _leave_out_predictions(splits: Splits, name: str, folder: Folder) -> None:
     if predicted := [sample.mask for sample in splits[name] if sample.is_predicted]:
-        folder.notes.append(f"Left out of '{name}', as they are segkit's own predictions: {some(predicted, 3)}")
+        folder.notes.append(f"Left out of '{name}', as they are segkit's own predictions: {first_few(predicted, 3)}")
         splits[name] = [sample for sample in splits[name] if not sample.is_predicted]
     if not splits[name]:
         del splits[name]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from segkit.core.labels import COLOR
 from segkit.data.custom.looks import spread
 from segkit.data.facts import PIECES, PIXELS, SOLID, VALUE, MaskFacts
 from segkit.data.sample import Sample
-from segkit.labels import COLOR
-from segkit.masks import channels_of, decode
+from segkit.io.masks import channels_of, decode
 
 Masks = Sequence[tuple[Sample, MaskFacts]]
 

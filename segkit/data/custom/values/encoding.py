@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.labels import COLOR, pack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.values.census import Census, Masks
 from segkit.data.facts import VALUE
-from segkit.labels import COLOR, pack
-from segkit.masks import FRACTION, IN_PALETTE, INDEX_SHIFT, RAW_BITS, alpha_of, channels_of
+from segkit.io.masks import FRACTION, IN_PALETTE, INDEX_SHIFT, RAW_BITS, alpha_of, channels_of
 
 BLACK = COLOR
 

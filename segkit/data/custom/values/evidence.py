@@ -5,12 +5,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from segkit.core.errors import InputError
+from segkit.core.labels import COLOR, MAX_CLASSES
 from segkit.data.custom.appearance import colors_in
 from segkit.data.custom.values.census import Census
 from segkit.data.sample import Sample
-from segkit.errors import InputError
-from segkit.images import read_image
-from segkit.labels import COLOR, MAX_CLASSES
+from segkit.io.images import read_image
 
 WIDEST_OUTLINE = 4
 """In pixels from its middle. Pascal VOC's are 5 pixels wide."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from segkit.core.labels import COLOR, match_names, pack, show_value
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.census import Census
@@ -9,7 +10,6 @@ from segkit.data.custom.values.naming import (
     Naming,
     Tables,
 )
-from segkit.labels import COLOR, match_names, pack, show_value
 
 _VOID = ["void", "unlabelled", "unlabeled", "ignore", "unknown", "nodata"]
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry, read_class_list
 from segkit.data.custom.folder import Folder, name_of, stem_of
 from segkit.data.custom.formats import yolo
 from segkit.data.custom.formats.annotations import IGNORED_NAME
 from segkit.data.custom.text import read_json
-from segkit.errors import InputError
 
 
 def find_class_list(folder: Folder, config: DataConfig) -> tuple[Path | None, list[Entry]]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from segkit.data.custom.values.census import Census
-from segkit.masks import brightness_of, channels_of
+from segkit.io.masks import brightness_of, channels_of
 
 SPECK = 8
 """A value whose pieces have fewer pixels than this, on average, is scattered."""

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from segkit.config import DataConfig
+from segkit.core.errors import first_few
+from segkit.core.labels import IGNORE, LabelSpace, match_names, pack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import read_class_list
 from segkit.data.custom.folder import Folder
@@ -15,10 +17,8 @@ from segkit.data.custom.values.naming import Naming, has_only_names, keys_for
 from segkit.data.custom.values.table import naming_of
 from segkit.data.facts import VALUE, MaskFacts
 from segkit.data.sample import Decoding, Sample
-from segkit.errors import some
-from segkit.labels import IGNORE, LabelSpace, match_names, pack
-from segkit.masks import decode
-from segkit.provenance import MASK_KINDS, Origin, is_unchanged, parse_origin
+from segkit.io.masks import decode
+from segkit.io.provenance import MASK_KINDS, Origin, is_unchanged, parse_origin
 
 
 class OwnTable(NamedTuple):
@@ -101,5 +101,5 @@ def _ask_about_names(
     free_values = (value for value in range(1, 1 << 16) if value not in naming)
     more = naming | dict(zip(free_values, unknown, strict=False))
     readings.append(Reading("They are further classes.", keys_for(more, (), config) | {"threshold": None}))
-    question = f"{sample.mask} shows {some(unknown)}, and the dataset's classes are {some(labels.names)}."
+    question = f"{sample.mask} shows {first_few(unknown)}, and the dataset's classes are {first_few(labels.names)}."
     return Choice(question, readings)

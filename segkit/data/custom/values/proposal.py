@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.errors import InputError, first_few
+from segkit.core.labels import COLOR, COLOR_TOLERANCE, pack, unpack
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND
@@ -24,9 +26,7 @@ from segkit.data.custom.values.questions import ask_about_noise, ask_about_objec
 from segkit.data.custom.values.soft_pair import soft_pair_threshold
 from segkit.data.custom.values.tables import possible_tables
 from segkit.data.custom.values.top_value import with_top_value
-from segkit.errors import InputError, some
-from segkit.labels import COLOR, COLOR_TOLERANCE, pack, unpack
-from segkit.masks import channels_of
+from segkit.io.masks import channels_of
 
 
 def comparable(census: Census, entries: Sequence[Entry], config: DataConfig) -> Census:
@@ -80,7 +80,7 @@ def _ask_about_ones(census: Census, threshold: int) -> None:
     ones = [sample.mask for (sample, facts), own in masks if own in ({0, 1}, {1}) and not facts.is_lossy]
     if ones and threshold > 1 and census.encoding == "indices":
         reading = Reading("In those masks, 1 is white.", {"encoding": "fractions"})
-        raise Choice(f"The masks are black and white, but {some(ones, 2)} hold only 0 and 1.", [reading])
+        raise Choice(f"The masks are black and white, but {first_few(ones, 2)} hold only 0 and 1.", [reading])
 
 
 def _listed_values(entries: Sequence[Entry], config: DataConfig) -> set[int]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from segkit.config import DataConfig
+from segkit.core.errors import first_few
+from segkit.core.labels import COLOR, MAX_CLASSES, pack, show_value, unpack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
@@ -18,9 +20,7 @@ from segkit.data.custom.values.naming import (
     name_unlisted,
 )
 from segkit.data.custom.values.tables import possible_tables
-from segkit.errors import some
-from segkit.labels import COLOR, MAX_CLASSES, pack, show_value, unpack
-from segkit.masks import channels_of
+from segkit.io.masks import channels_of
 
 MOST_STRAYS_AS_CLASSES = 24
 
@@ -58,8 +58,9 @@ def ask_about_noise(census: Census, noise: set[int], entries: Sequence[Entry], c
         readings.append(Reading("They are classes.", keys_for(with_noise, entries, config)))
     cause = "JPEG noise" if census.is_lossy else "specks or anti-aliased edges"
     question = (
-        f"Besides {some(list(map(show_value, clean)))}, the masks hold {len(noise):,} values in {pixels:,} pixels that "
-        f"look like {cause}, such as the {show_value(commonest[0])} in {census.holders(commonest[0])[0].mask}. "
+        f"Besides {first_few(list(map(show_value, clean)))}, the masks hold {len(noise):,} values in {pixels:,} "
+        f"pixels that look like {cause}, such as the {show_value(commonest[0])} "
+        f"in {census.holders(commonest[0])[0].mask}. "
         "Masks are exact if they are saved as PNG without smoothing, and resized by nearest neighbour."
     )
     return Choice(question, readings)
@@ -97,7 +98,7 @@ def remedies_for_strays(
     if strays in ({0}, {COLOR}) and not any(map(is_background, names)):
         options[f"The {show_value(min(strays))} is the background."] = {min(strays): BACKGROUND} | naming
     if len(strays) <= MOST_STRAYS_AS_CLASSES:
-        shown = some(list(map(show_value, sorted(strays))), 3)
+        shown = first_few(list(map(show_value, sorted(strays))), 3)
         options[f"Each is a class that the list lacks: {shown}."] = _with_own_classes(naming, strays)
         options[f"They mean unlabelled: {shown}."] = naming | dict.fromkeys(strays, IGNORED_NAME)
     if 2 * len(strays) >= len(values) <= MAX_CLASSES:

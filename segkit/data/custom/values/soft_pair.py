@@ -5,7 +5,7 @@ import numpy as np
 
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.noise import MANY, RIPPLE, flat_levels, grey_peaks
-from segkit.masks import brightness_of, channels_of
+from segkit.io.masks import brightness_of, channels_of
 
 
 def soft_pair_threshold(census: Census) -> int | None:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from segkit.config import DataConfig
-from segkit.console import format_table
+from segkit.core.errors import InputError, first_few, suggest
+from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, unpack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.naming import Naming, raw_value
-from segkit.errors import InputError, some, suggest
-from segkit.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, unpack
+from segkit.runtime.console import format_table
 
 
 def naming_from(config: DataConfig) -> Naming:
@@ -36,7 +36,7 @@ def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], layout: str | 
         matches = match_names(names, listed)
     if lacking := [name for value, name in enumerate(names) if entries and value and value not in matches]:
         reading = Reading("They are classes too.", {"classes": [*listed, *lacking]})
-        raise Choice(f"The annotations use {some(lacking)}, which the class list lacks.", [reading])
+        raise Choice(f"The annotations use {first_few(lacking)}, which the class list lacks.", [reading])
     names = [listed[matches[value]] if value in matches else name for value, name in enumerate(names)]
     names = [names[0] if is_background(name) else name for name in names]
     return dict(enumerate(names)) | {IGNORE: IGNORED_NAME}
@@ -56,7 +56,7 @@ def _ask_about_spellings(drawn: Sequence[str]) -> None:
             Reading("They are one class.", {"classes": distinct}),
             Reading("They differ.", {"classes": list(drawn)}),
         ]
-        raise Choice(f"The annotations use names that differ only in case or spacing: {some(twins, 3)}.", readings)
+        raise Choice(f"The annotations use names that differ only in case or spacing: {first_few(twins, 3)}.", readings)
 
 
 def _by_number(entries: Sequence[Entry], used: list[int], counts_from: int) -> dict[int, str]:
@@ -115,8 +115,8 @@ def in_terms_of(known: LabelSpace, labels: LabelSpace, values: Sequence[int], co
     present = {labels.class_of(value) for value in values} - {UNKNOWN}
     if lacking := [labels.names[index] for index in sorted(present - matches.keys())]:
         question = (
-            f"The model has no class named {some(lacking)}; it has {some(known.names, 20)}. Rename them in the class "
-            "list or with data.classes."
+            f"The model has no class named {first_few(lacking)}; it has {first_few(known.names, 20)}. "
+            "Rename them in the class list or with data.classes."
         )
         raise Choice(
             question, [Reading("They are left out of the score.", {"ignore": [*(config.ignore or ()), *lacking]})]
@@ -128,6 +128,8 @@ def format_values(labels: LabelSpace, values: Sequence[int]) -> str:
     raw = defaultdict(list)
     for value in values:
         raw[labels.class_of(value)].append(unpack(value) if value >= COLOR else value)
-    rows = [[str(index), name, some(raw[index], 4) or "(in no mask)"] for index, name in enumerate(labels.names)]
-    rows += [["", name, some(raw[key], 4)] for key, name in ((IGNORE, "(ignored)"), (UNKNOWN, "(stray)")) if raw[key]]
+    rows = [[str(index), name, first_few(raw[index], 4) or "(in no mask)"] for index, name in enumerate(labels.names)]
+    rows += [
+        ["", name, first_few(raw[key], 4)] for key, name in ((IGNORE, "(ignored)"), (UNKNOWN, "(stray)")) if raw[key]
+    ]
     return format_table(["Class", "Name", "Raw values"], rows, text_columns=3)

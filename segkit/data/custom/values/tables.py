@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from segkit.config import DataConfig
+from segkit.core.errors import first_few
+from segkit.core.labels import COLOR, show_value
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.census import Census
@@ -17,8 +19,6 @@ from segkit.data.custom.values.naming import (
     name_unlisted,
 )
 from segkit.data.custom.values.top_value import with_top_value
-from segkit.errors import some
-from segkit.labels import COLOR, show_value
 
 
 def possible_tables(census: Census, entries: Sequence[Entry], config: DataConfig) -> Tables:
@@ -57,7 +57,7 @@ def _describe_group(census: Census, values: list[int]) -> str:
     files = [
         sample.mask for (sample, _), own in zip(census.masks, census.values_by_file, strict=True) if own & set(values)
     ]
-    return f"{some(list(map(show_value, values)), 4)} in {len(files):,} masks, such as {files[0]}"
+    return f"{first_few(list(map(show_value, values)), 4)} in {len(files):,} masks, such as {files[0]}"
 
 
 def _for_one_encoding(census: Census, entries: Sequence[Entry], config: DataConfig) -> Tables:
@@ -91,6 +91,6 @@ def _colors_without_names(census: Census, entries: Sequence[Entry]) -> Tables:
     options = {"Each colour is a class, named by its colour.": name_unlisted(values, census.encoding == "layer")}
     question = (
         f"{census.holders(values[-1])[0].mask} holds the {show_value(values[-1])}, but the class list gives no "
-        f"colours. To keep the names {some(names, 3)}, write its lines as name,r,g,b."
+        f"colours. To keep the names {first_few(names, 3)}, write its lines as name,r,g,b."
     )
     return Tables(options, question)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from segkit.config import DataConfig
+from segkit.core.errors import first_few
+from segkit.core.labels import IGNORE
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME
 from segkit.data.custom.values.census import Census
@@ -15,9 +17,7 @@ from segkit.data.custom.values.naming import (
     name_pair,
     name_unlisted,
 )
-from segkit.errors import some
-from segkit.labels import IGNORE
-from segkit.masks import UNLABELLED
+from segkit.io.masks import UNLABELLED
 
 FEW_CLASSES = 4
 """A longer list may well end in a class that no mask has."""
@@ -82,7 +82,7 @@ def _ask(census: Census, top: int, as_class: Naming, as_ignored: Naming, entries
         background, foreground = name_pair(entries) or [BACKGROUND, FOREGROUND]
         options[alone] = {0: background, top: foreground}
     question = (
-        f"The masks hold the values {some(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) "
+        f"The masks hold the values {first_few(census.values, 8)}, and {top} ({census.share(top):.1%} of the pixels) "
         f"could be a class or mean unlabelled; see {census.holders(top)[0].mask}."
     )
     return Tables(options, question, with_strays=alone)

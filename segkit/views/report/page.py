@@ -7,12 +7,12 @@ from jinja2 import Environment, StrictUndefined
 
 from segkit import __version__
 from segkit.config import differences, flatten
-from segkit.console import duration, percent
-from segkit.errors import InputError
-from segkit.files import write_atomically
-from segkit.report import charts
-from segkit.report.summary import Summary
-from segkit.runs import Run
+from segkit.core.errors import InputError
+from segkit.io.files import write_atomically
+from segkit.io.runs import Run
+from segkit.runtime.console import duration, percent
+from segkit.views.report import charts
+from segkit.views.report.summary import Summary
 
 _SIGNATURE = b'<meta name="generator" content="segkit'
 

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngImageFile
 
-from segkit.errors import InputError
-from segkit.images import MAX_PIXELS, open_image
-from segkit.labels import COLOR, runs_of
+from segkit.core.errors import InputError
+from segkit.core.labels import COLOR, runs_of
+from segkit.io.images import MAX_PIXELS, open_image
 
 # The fields of a stored value, above the 25 bits of a raw one.
 RAW_BITS = 2 * COLOR - 1

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from segkit.config import Config, load_config
-from segkit.errors import InputError
-from segkit.runs import Run
+from segkit.core.errors import InputError
+from segkit.io.runs import Run
 
 CONFUSIONS_NAMED = 6
 

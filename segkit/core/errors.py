@@ -49,10 +49,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
     if nearest:
         return f"Did you mean '{by_lower_case[nearest[0]]}'?"
-    return f"Choose from: {some(list(by_lower_case.values()), 20)}."
+    return f"Choose from: {first_few(list(by_lower_case.values()), 20)}."
 
 
-def some(items: Sequence[object], limit: int = 5) -> str:
+def first_few(items: Sequence[object], limit: int = 5) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(map(str, items[:limit]))
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"

@@ -8,11 +8,11 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from segkit.console import progress, say
-from segkit.errors import InputError, suggest
-from segkit.files import cache_folder
-from segkit.models.mmseg import convert_checkpoint
+from segkit.core.errors import InputError, suggest
+from segkit.io.files import cache_folder
+from segkit.models.published.mmseg import convert_checkpoint
 from segkit.models.weights import save_weights
+from segkit.runtime.console import progress, say
 
 HOME = "https://download.openmmlab.com/mmsegmentation/v0.5"
 MEGABYTE = 1 << 20

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import set_cell_size
 
-from segkit.report.summary import Summary
+from segkit.views.report.summary import Summary
 
 RUN_COLORS = ("#2f6db5", "#e07b26", "#2e9467", "#c2415d", "#7d5bbe", "#8a6d3b", "#1aa3b8", "#6b7280")
 MOST_POINTS = 200

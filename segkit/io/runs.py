@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from segkit.config.recipes import RUN_HEADING
-from segkit.errors import InputError
-from segkit.files import PARTIAL, write_atomically
+from segkit.core.errors import InputError
+from segkit.io.files import PARTIAL, write_atomically
 
 FORMAT_VERSION = 1
 """Of the folder as a whole. The first line of config.yaml states it."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 
 class _StandIn:

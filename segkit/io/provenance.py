@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from pydantic import TypeAdapter
 
-from segkit.errors import InputError
-from segkit.images import add_jpeg_comment, encode_jpeg, encode_png, open_image
-from segkit.labels import COLOR, IGNORE, MAX_CLASSES, Color, LabelSpace, pack, runs_of
+from segkit.core.errors import InputError
+from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, Color, LabelSpace, pack, runs_of
+from segkit.io.images import add_jpeg_comment, encode_jpeg, encode_png, open_image
 
 MASK_KINDS = ("masks", "colors", "ids")
 ROWS_AT_ONCE = 256

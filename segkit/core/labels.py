@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 IGNORE = 255
 MAX_CLASSES = 255  # class masks are bytes, and one value means "ignore"

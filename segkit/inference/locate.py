@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from segkit.errors import InputError
-from segkit.models import zoo
-from segkit.runs import Run
+from segkit.core.errors import InputError
+from segkit.io.runs import Run
+from segkit.models.published import zoo
 
 ModelName = str | os.PathLike[str]
 

@@ -1,5 +1,5 @@
 """A run folder's files as one HTML page that works offline."""
 
-from segkit.report.page import write_report
+from segkit.views.report.page import write_report
 
 __all__ = ["write_report"]

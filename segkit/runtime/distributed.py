@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from segkit.errors import SegkitError
+from segkit.core.errors import SegkitError
 
 if TYPE_CHECKING:
     import torch
@@ -41,7 +41,7 @@ def first_on_machine() -> int:
 
 
 @contextmanager
-def process_group(device: "torch.device") -> Iterator[None]:
+def process_group(device: "torch.device | str") -> Iterator[None]:
     """Join the other processes, if `torchrun` started any: over NCCL on GPUs, and gloo elsewhere."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or _joined():
         yield
@@ -49,6 +49,7 @@ def process_group(device: "torch.device") -> Iterator[None]:
     import torch
     import torch.distributed as dist
 
+    device = torch.device(device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)

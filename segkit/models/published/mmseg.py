@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segkit.card import Card
 from segkit.config import parse_config
-from segkit.errors import InputError
-from segkit.labels import LabelSpace
-from segkit.models.encoders import IMAGENET_MEAN, IMAGENET_STD
-from segkit.models.inert_pickle import load_inert
-from segkit.models.mmseg_config import parse_literals, translate
+from segkit.core.bands import IMAGENET_MEAN, IMAGENET_STD
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
+from segkit.core.standard_labels import STANDARD_LABELS
+from segkit.io.card import Card
+from segkit.models.published.inert_pickle import load_inert
+from segkit.models.published.mmseg_config import parse_literals, translate
 from segkit.models.segmenter import Segmenter
 from segkit.models.weights import model_with
-from segkit.standard_labels import STANDARD_LABELS
 
 # Applied in order to each tensor's name.
 _RENAMES = (

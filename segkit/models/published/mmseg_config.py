@@ -4,13 +4,15 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from segkit.errors import InputError
+from segkit.core.bands import IMAGENET_MEAN, IMAGENET_STD
+from segkit.core.errors import InputError
 
 _HEADS = {"FCNHead": "fcn", "CCHead": "ccnet", "DAHead": "danet", "NLHead": "nonlocal"}
 _ENCODER_SUFFIXES = {"ResNetV1c": "c", "ResNet": ""}
 _OUTPUT_STRIDES = {((1, 2, 1, 1), (1, 1, 2, 4)): 8, ((1, 2, 2, 1), (1, 1, 1, 2)): 16}
 _DATASETS = {"CityscapesDataset": "cityscapes", "ADE20KDataset": "ade20k", "PascalVOCDataset": "voc"}
-_MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+_MEAN = tuple(round(255 * value, 3) for value in IMAGENET_MEAN)
+_STD = tuple(round(255 * value, 3) for value in IMAGENET_STD)
 
 # Settings that change the function but no tensor's shape, with the values that segkit computes. The first is the
 # default. Any other change shows up as a tensor that does not fit.

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from segkit.errors import InputError
-from segkit.labels import Color
+from segkit.core.errors import InputError
+from segkit.core.labels import Color
 
 # Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -157,13 +157,6 @@ def add_jpeg_comment(jpeg: bytes, comment: str) -> bytes:
     segment = b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text
     after_header = 4 + int.from_bytes(jpeg[4:6], "big")  # the JFIF segment must stay first
     return jpeg[:after_header] + segment + jpeg[after_header:]
-
-
-def fit_inside(size: tuple[int, int], box: tuple[int, int] | None, scale: float = 1.0) -> tuple[int, int]:
-    """`size` scaled to fit inside `scale` times the box, long side to long side. With no box, `size` is the box."""
-    if box:
-        scale *= min(max(box) / max(size), min(box) / min(size))
-    return max(int(size[0] * scale + 0.5), 1), max(int(size[1] * scale + 0.5), 1)
 
 
 def make_upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
-from segkit.errors import InputError
+from segkit.core.errors import InputError
 
 PARTIAL = ".partial"
 _LITTER = {"__MACOSX", "lost+found", "System Volume Information"}

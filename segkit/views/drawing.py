@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from segkit.counting import class_areas
-from segkit.fonts import can_draw, font_for
-from segkit.images import fit_inside
-from segkit.labels import IGNORE, LabelSpace
+from segkit.core.counting import class_areas
+from segkit.core.labels import IGNORE, LabelSpace
+from segkit.core.resize import fit_inside, resize_mask, shrink_image
+from segkit.views.fonts import can_draw, font_for
 
 LEGEND_CLASSES = 30
 MAX_JPEG_SIDE = 60_000
@@ -64,11 +64,8 @@ def _legend_name(labels: LabelSpace, index: int) -> str:
 
 def shrink(image: np.ndarray, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Both with no side longer than `side`."""
-    size = fit_inside(mask.shape, None, min(side / max(mask.shape), 1))[::-1]
-    return (
-        cv2.resize(image, size, interpolation=cv2.INTER_AREA),
-        cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT),
-    )
+    size = fit_inside(mask.shape, None, min(side / max(mask.shape), 1))
+    return shrink_image(image, size), resize_mask(mask, size)
 
 
 def comparison(image: np.ndarray, truth: np.ndarray, predicted: np.ndarray, labels: LabelSpace) -> np.ndarray:

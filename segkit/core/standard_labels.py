@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from segkit.labels import IGNORE, Color, LabelSpace
+from segkit.core.labels import IGNORE, Color, LabelSpace
 
 
 class CityscapesClass(NamedTuple):

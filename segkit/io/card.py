@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from segkit.config import Config, parse_config
-from segkit.config.schema import INCIDENTAL_KEYS
-from segkit.errors import InputError
-from segkit.labels import LabelSpace
+from segkit.core.errors import InputError
+from segkit.core.labels import LabelSpace
+from segkit.core.schema import INCIDENTAL_KEYS
 
 FORMAT_VERSION = 1
 KEY = "segkit"

@@ -1,0 +1,1 @@
+"""The terms that every layer shares: errors, classes, resizing, and the description of a stored model."""

@@ -1,0 +1,1 @@
+"""mmsegmentation's checkpoints: converting one, and fetching the published ones by name."""

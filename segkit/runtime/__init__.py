@@ -1,0 +1,1 @@
+"""The machine that segkit runs on: the terminal, threads, processes and devices."""
