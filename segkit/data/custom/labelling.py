@@ -153,7 +153,8 @@ def _separates(known: LabelSpace, census: Census) -> bool:
 def _rare_values(census: Census, naming: Naming) -> list[str]:
     return [
         f"'{naming[value]}' is taken for a class, but is only in "
-        f"{first_few([own.mask for own in census.holders(value)])}. If it is a slip, correct it or add it to data.ignore."
+        f"{first_few([own.mask for own in census.holders(value)])}. "
+        "If it is a slip, correct it or add it to data.ignore."
         for value, usage in census.usage.items()
         if usage.files <= min(FEW_FILES, len(census.masks) / 4)
         and naming.get(value, IGNORED_NAME) != IGNORED_NAME
