@@ -7,11 +7,10 @@ import segmentation_models_pytorch as smp
 from torch import Tensor, nn
 
 from segkit.config import ModelConfig
-from segkit.core.errors import InputError, suggest
-from segkit.models.heads import HEADS
+from segkit.core.errors import InputError
+from segkit.models.blocks import SMP_DECODERS, smp_decoder
 
-# DPT takes only transformers, at one fixed input size.
-DECODERS = {name: model for name, model in smp.MODEL_ARCHITECTURES_MAPPING.items() if name != "dpt"}
+DECODERS = {name: smp.MODEL_ARCHITECTURES_MAPPING[name] for name in SMP_DECODERS}
 
 
 class DecoderHead(nn.Module):
@@ -23,17 +22,9 @@ class DecoderHead(nn.Module):
         return {"main": self.classifier(self.decoder(features))}
 
 
-def decoder_name(head: str) -> str:
-    """smp's name for a head, which may be typed as `U-Net++` or `DeepLabV3+`."""
-    name = head.replace("+", "plus").replace("-", "").replace("_", "")
-    if name not in DECODERS:
-        raise InputError(f"model.head cannot be '{head}'. {suggest(head, [*HEADS, *DECODERS])}")
-    return name
-
-
 def build_baseline(config: ModelConfig, classes: int) -> tuple[Any, DecoderHead]:
     """The encoder and the head, with random weights."""
-    name = decoder_name(config.head)
+    name = str(smp_decoder(config.head))
     dilates = "encoder_output_stride" in inspect.signature(DECODERS[name]).parameters
     # PAN's pyramid is built for stride 16.
     options = {"encoder_output_stride": 16 if name == "pan" else config.output_stride} if dilates else {}

@@ -1,6 +1,5 @@
 """Heads: from the encoder's features, a list ending in the deepest, to named outputs at their own resolution."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,42 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import Conv2dNormActivation as CBR
 
-from segkit.attention import (
-    CBAM,
-    AttentionBlock,
-    ChannelAttention,
-    CrissCross,
-    NonLocal,
-    PositionAttention,
-    SqueezeExcite,
-    StackedSCA,
-)
+from segkit.attention import ChannelAttention, PositionAttention
 from segkit.config import ModelConfig
+from segkit.core.errors import InputError
+from segkit.models.blocks import block_factory
 from segkit.ops.convolution import use_fast_convolutions
 from segkit.ops.hardware import without_autocast
 
 EMBEDDING_CHANNELS = 16
-
-
-def build_non_local(channels: int, config: ModelConfig) -> NonLocal:
-    return NonLocal(
-        channels,
-        config.nonlocal_mode,
-        subsample=config.nonlocal_subsample,
-        scale=config.nonlocal_scale,
-        reduction=config.nonlocal_reduction,
-    )
-
-
-BLOCKS: dict[str, Callable[[int, ModelConfig], nn.Module]] = {
-    "fcn": lambda width, config: nn.Identity(),
-    "ccnet": lambda width, config: CrissCross(width, config.recurrence),
-    "nonlocal": build_non_local,
-    "se": lambda width, config: SqueezeExcite(width),
-    "cbam": lambda width, config: CBAM(width),
-    "sca": lambda width, config: StackedSCA(width, config.sca_layers, config.sca_variant),
-}
-HEADS = (*BLOCKS, "danet")
 
 
 class Classifier(nn.Conv2d):
@@ -92,7 +63,7 @@ class FCNHead(nn.Module):
     def __init__(self, channels: list[int], width: int, classes: int, config: ModelConfig) -> None:
         super().__init__()
         self.before = CBR(channels[-1], width)
-        self.block = BLOCKS[config.head](width, config)
+        self.block = block_factory(config)(width)
         self.after = CBR(width, width)
         self.fuse = CBR(channels[-1] + width, width)
         use_fast_convolutions(self.fuse)  # which then takes a list for a concatenation
@@ -101,7 +72,9 @@ class FCNHead(nn.Module):
         self.embedding = nn.Conv2d(width, EMBEDDING_CHANNELS, 1) if config.category_consistent else None
 
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
-        attended = self.block(self.before(features[-1]))
+        x = self.before(features[-1])
+        attended = self.block(x)
+        _check_result(self.block, x, attended)
         fused = self.fuse([features[-1], self.after(attended)])
         outputs = {"main": self.classifier(self.detail(features, fused) if self.detail else fused)}
         if self.training and self.embedding:
@@ -109,7 +82,31 @@ class FCNHead(nn.Module):
         return outputs
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
-        return self.block.attends(self.before(x), row, column) if isinstance(self.block, AttentionBlock) else {}
+        attends = getattr(self.block, "attends", None)
+        maps = attends(self.before(x), row, column) if attends else {}
+        _check_maps(self.block, maps)
+        return maps
+
+
+def _check_result(block: nn.Module, x: Tensor, result: object) -> None:
+    """A user's block may return anything, and the error from the next layer would not point at it."""
+    if torch.compiler.is_exporting():  # comparing sizes could fix them in the graph
+        return
+    if isinstance(result, Tensor) and result.is_floating_point() and result.shape == x.shape:
+        return
+    found = f"{result.dtype} {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+    raise InputError(
+        f"model.head: the block {type(block).__name__} was given {list(x.shape)} and returned {found}. "
+        "Make its `forward` return one floating-point tensor with the shape of its input, [B,C,H,W]."
+    )
+
+
+def _check_maps(block: nn.Module, maps: object) -> None:
+    if not isinstance(maps, dict) or not all(isinstance(m, Tensor) and m.ndim in (1, 2) for m in maps.values()):
+        raise InputError(
+            f"model.head: {type(block).__name__}.attends returned something that cannot be shown. Make it return a "
+            "dict from titles to tensors: [H,W] for weights over positions, or [C] for weights over channels."
+        )
 
 
 class DualHead(nn.Module):

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from segkit.attention import CBAM, SqueezeExcite
 from segkit.config import ModelConfig
 from segkit.core.errors import InputError
-from segkit.models.heads import build_non_local
+from segkit.models.blocks import non_local_factory
 from segkit.ops.batch_norm import norm_relu
 from segkit.ops.bottleneck import close_bottleneck, normalised, open_bottleneck
 
@@ -67,7 +67,7 @@ def insert_attention(encoder: nn.Module, config: ModelConfig) -> None:
         if number > len(found):
             raise InputError(f"model.encoder_nonlocal: this head uses stages 1 to {len(found)}. Choose among them.")
         stage = found[number - 1]
-        stage.append(build_non_local(_last_norm(stage[-1]).num_features, config))
+        stage.append(non_local_factory(config)(_last_norm(stage[-1]).num_features))
 
 
 def apply_multi_grid(encoder: nn.Module, dilations: tuple[int, ...]) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from segkit.attention import AttentionBlock
 from segkit.config import ModelConfig, parse_config
 from segkit.core.errors import InputError
-from segkit.models import encoders, resnet
-from segkit.models.heads import BLOCKS, HEADS, Classifier, build_auxiliary_head, build_head
+from segkit.models import blocks, encoders, resnet
+from segkit.models.heads import Classifier, build_auxiliary_head, build_head
 from segkit.ops.convolution import use_fast_convolutions
 
 
@@ -29,7 +29,7 @@ class Segmenter(nn.Module):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1))
 
         self.aux = None
-        self.is_baseline = config.head not in HEADS
+        self.is_baseline = blocks.smp_decoder(config.head) is not None
         if self.is_baseline:
             from segkit.models.baselines import build_baseline  # smp takes a second to import
 
@@ -107,11 +107,8 @@ class Segmenter(nn.Module):
 
 def check_architecture(config: ModelConfig) -> None:
     encoders.check_name(config.encoder)
-    if config.head not in HEADS:
-        from segkit.models.baselines import decoder_name
-
-        decoder_name(config.head)
-    if config.category_consistent and config.head not in BLOCKS:
+    blocks.check_head(config.head)
+    if config.category_consistent and not blocks.has_block(config.head):
         raise InputError(f"model.category_consistent does not work with the {config.head} head. Set it to false.")
 
 
