@@ -3,6 +3,8 @@ BIN := .venv/bin
 # mmsegmentation's own install fails on current torch. These models need none of mmcv's compiled operators.
 PEER := mmsegmentation==1.2.2 mmcv-lite==2.1.0 mmengine-lite==0.10.7 addict yapf termcolor prettytable wcwidth ftfy \
 	regex platformdirs
+# One pytest worker a core. tests/conftest.py gives each a single thread, and makes the groups.
+WORKERS := --numprocesses logical --maxprocesses 8 --dist loadgroup
 
 .PHONY: install demo test lint parity bench
 
@@ -26,7 +28,7 @@ demo: .venv/installed
 	$(BIN)/segkit predict runs/demo datasets/scenes/val --out runs/demo/predictions
 
 test: .venv/installed-dev
-	$(BIN)/pytest -ra
+	$(BIN)/pytest -ra $(WORKERS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -35,7 +37,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 parity: .peer/installed
-	$(BIN)/pytest -m parity
+	$(BIN)/pytest -m parity $(WORKERS)
 
 bench: .peer/installed
 	$(BIN)/python benchmarks/versus.py $(ARGS)

@@ -1,4 +1,9 @@
+import gc
 import os
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: workers that compete for cores are far slower
+gc.disable()  # importing torch and timm makes no garbage, and looking for it takes a third of their time
 
 import pytest
 import torch
@@ -12,8 +17,23 @@ from generated import TINY, write_camvid
 import segkit
 from segkit.cli import main
 
+gc.freeze()
+gc.enable()
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+SLOW_FIXTURES = ("demo", "undisturbed")
+"""Each takes a training run to make, so all the tests that use it go to one worker."""
+
+
+@pytest.hookimpl(tryfirst=True)  # before pytest-xdist reads the groups
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name in SLOW_FIXTURES:
+            if name in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group(name))
+                break
 
 
 @pytest.fixture(scope="session", autouse=True)
