@@ -14,7 +14,7 @@ def measure(head: str) -> None:
     from torch.utils.flop_counter import FlopCounterMode
 
     import segkit
-    from segkit.inference.networks import TorchNetwork
+    from segkit.inference.networks.torch import TorchNetwork
     from segkit.runtime.device import Hardware
 
     model = segkit.build_model("resnet18", head, num_classes=11, aux=False).eval()

@@ -16,11 +16,14 @@ from inputs import Size, Twins, frame, patches
 from PIL import Image
 
 import segkit
+from segkit.core.bands import Bands
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.dataset import open_dataset
 from segkit.data.loading import Stream
 from segkit.export import export_onnx
 from segkit.models.weights import load_weights
+from segkit.training.losses import Loss
+from segkit.training.objectives import Supervised
 from segkit.training.step import Learner
 
 
@@ -102,8 +105,9 @@ def _steps(twins: Twins, batch: int, crop: Size, side: Side, *keys: str) -> Any:
         wrapper = peer.wrap(sgd, side.hardware)
         return lambda batch: peer.train_step(model, batch, wrapper, side.hardware)
     config = segkit.load_config("cityscapes/ccnet_r50", [f"train.batch_size={batch}", *keys])
-    learner, numbers = cache(lambda: Learner(model, config, torch.ones(twins.classes), side.hardware)), count(1)
-    return lambda batch: learner().step(next(numbers), *batch)["loss"]
+    objective = Supervised(Loss(config, torch.ones(twins.classes), side.hardware.device), Bands())
+    learner, numbers = cache(lambda: Learner(model, objective, config, side.hardware)), count(1)
+    return lambda batch: learner().step(next(numbers), batch)["loss"]
 
 
 def step(twins: Twins, size: Size, side: Side) -> Work:
@@ -114,7 +118,7 @@ def step(twins: Twins, size: Size, side: Side) -> Work:
     masks = torch.from_numpy(np.stack([patches(size, twins.classes, seed) for seed in (0, 1)]))
     learn = _steps(twins, 2, size, side)
     if not side.is_peer:
-        return lambda: learn((images, masks))
+        return lambda: learn({"images": images, "masks": masks})
     bgr = list(images.permute(0, 3, 1, 2).flip(1).contiguous())
     truths = [PixelData(data=mask[None].long()) for mask in masks]
     return lambda: learn({"inputs": bgr, "data_samples": [SegDataSample(gt_sem_seg=t.clone()) for t in truths]})

@@ -7,19 +7,41 @@ if TYPE_CHECKING:
     from segkit.config import load_config
     from segkit.core.errors import InputError
     from segkit.evaluation import evaluate
+    from segkit.export import export_onnx
     from segkit.inference import load
     from segkit.models import build_model
+    from segkit.models.acceleration import accelerate
+    from segkit.models.blocks import register_block
+    from segkit.models.own import register_model
     from segkit.training import train
+    from segkit.training.ablation import ablate
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "build_model", "evaluate", "load", "load_config", "train"]
+__all__ = [
+    "InputError",
+    "ablate",
+    "accelerate",
+    "build_model",
+    "evaluate",
+    "export_onnx",
+    "load",
+    "load_config",
+    "register_block",
+    "register_model",
+    "train",
+]
 
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
+    "ablate": "training.ablation",
+    "accelerate": "models.acceleration",
     "build_model": "models",
     "evaluate": "evaluation",
+    "export_onnx": "export",
     "load": "inference",
     "load_config": "config",
+    "register_block": "models.blocks",
+    "register_model": "models.own",
     "train": "training",
 }
 
@@ -29,3 +51,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'segkit' has no attribute {name!r}")
     return getattr(import_module(f"segkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

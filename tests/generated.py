@@ -113,8 +113,10 @@ def enliven(module):
 def live_model(head="ccnet", classes=5, test=None, **options):
     """A small model with random, live weights whose masks hold several classes, and its card."""
     options = {"encoder": "test_resnet", "head": head, "width": 16, **options}
-    card = Card(parse_config({"model": options, "test": test or {}}, "test"), LabelSpace.of(list("abcdefgh"[:classes])))
-    model = enliven(Segmenter(card.config.model, classes))
+    card = Card.of(
+        parse_config({"model": options, "test": test or {}}, "test"), LabelSpace.of(list("abcdefgh"[:classes]))
+    )
+    model = enliven(Segmenter(card.spec.architecture, classes))
     images = torch.nn.functional.interpolate(torch.rand(4, 3, 8, 8), (128, 128), mode="bilinear")
     with torch.no_grad():
         for name, parameter in model.named_parameters():

@@ -82,7 +82,7 @@ def test_the_stream_depends_on_position_alone(tiny):
     )
 
     def images(steps, workers):
-        return torch.cat([batch[0] for batch in stream.batches(steps, workers, torch.device("cpu"))])
+        return torch.cat([batch["images"] for batch in stream.batches(steps, workers, torch.device("cpu"))])
 
     whole = images(range(1, 10), 0)
     assert torch.equal(images(range(5, 10), 2), whole[8:])

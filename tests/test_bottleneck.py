@@ -11,7 +11,7 @@ from timm.models.resnet import Bottleneck, ResNet
 from torchvision.ops import Conv2dNormActivation
 
 from segkit.attention import NonLocal
-from segkit.inference.networks import TorchNetwork
+from segkit.inference.networks.torch import TorchNetwork
 from segkit.models import resnet
 from segkit.models.chains import fuse_chains
 from segkit.ops.batch_norm import norm_relu

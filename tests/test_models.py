@@ -46,7 +46,7 @@ def test_saving_and_folding_keep_the_function(options, tmp_path):
     save_weights(tmp_path / "m.safetensors", model, card)
     loaded, loaded_card = load_weights(tmp_path / "m.safetensors")
     assert torch.equal(loaded(images), model(images))
-    assert (loaded_card.labels, loaded_card.config.model_dump()) == (card.labels, card.config.model_dump())
+    assert (loaded_card.spec.as_json(), loaded_card.record) == (card.spec.as_json(), card.record)
     folded = for_inference(model)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in folded.modules())
     torch.testing.assert_close(folded(images), model(images), atol=2e-4, rtol=1e-4)

@@ -1,5 +1,9 @@
 """The Predictor against its protocols done the plain way, with whole logits."""
 
+import io
+import pickle
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -13,8 +17,11 @@ from test_attention import LargestTensor
 
 import segkit
 from segkit.core.errors import InputError
+from segkit.inference import Predictor
 from segkit.inference import predictor as predictor_module
-from segkit.inference.networks import best_class
+from segkit.inference.networks.numpy_arrays import NumpyArrays
+from segkit.inference.networks.torch import TorchArrays
+from segkit.io.sources import ArraySink
 from segkit.models.weights import load_weights
 
 
@@ -41,6 +48,16 @@ def plain_probabilities(model, image, sizes, flip=False, window=None, stride=Non
     return torch.stack(total).mean(0).numpy()
 
 
+class InNumpy:
+    arrays = NumpyArrays()
+
+    def __init__(self, network):
+        self.network = network
+
+    def __call__(self, images):
+        return self.network(images).cpu().numpy()
+
+
 def assert_same(predictor, image, expected):
     assert len(np.unique(expected.argmax(0))) > 1
     np.testing.assert_allclose(predictor.probabilities(image), expected, atol=2e-4)
@@ -58,21 +75,23 @@ def assert_same(predictor, image, expected):
         ({"window": (64, 64), "stride": (64, 43), "scales": (0.5, 1.25), "flip": True}, [(38, 66), (94, 164)]),
     ],
 )
-def test_protocols(tmp_path, monkeypatch, protocol, sizes, align_corners):
-    monkeypatch.setattr("segkit.ops.upsampling.band_elements", lambda device: 1)  # many bands
+def test_protocols(tmp_path, protocol, sizes, align_corners):
     path, image = live_weights(tmp_path / "m.safetensors", align_corners=align_corners), smooth_image(75, 131)
     plain = {key: value for key, value in protocol.items() if key not in ("fit", "scales")}
     expected = plain_probabilities(load_weights(path)[0], image, sizes, **plain)
-    assert_same(segkit.load(path, precision="fp32", **protocol), image, expected)
+    predictor = segkit.load(path, precision="fp32", **protocol)
+    predictor.network.arrays.band_elements = 1  # many bands
+    assert_same(predictor, image, expected)
+    assert_same(Predictor(InNumpy(predictor.network), predictor.spec), image, expected)
 
 
 def test_strips_give_what_blending_the_whole_image_gives(tmp_path, monkeypatch):
     monkeypatch.setattr(predictor_module, "ALWAYS_WHOLE", 0)
-    monkeypatch.setattr("segkit.ops.upsampling.band_elements", lambda device: 20_000)
-    monkeypatch.setattr("segkit.inference.view.PIXELS_A_BATCH", 1)
+    monkeypatch.setattr("segkit.inference.tiling.PIXELS_A_BATCH", 1)
     path, image = live_weights(tmp_path / "m.safetensors", "danet", test={"tile": 64}), smooth_image(403, 290)
     expected = plain_probabilities(load_weights(path)[0], image, [(403, 290)], False, (64, 64), (48, 48), tapered=True)
     predictor = segkit.load(path, precision="fp32")
+    predictor.network.arrays.band_elements = 20_000
     assert_same(predictor, image, expected)
     with LargestTensor() as largest:
         predictor.predict(image)
@@ -88,6 +107,54 @@ def test_paths_pil_images_and_arrays_agree(tmp_path):
     assert predictor.predict(image[:1, :1]).shape == (1, 1)
     with pytest.raises(InputError, match=r"\[H,W,3\]"):
         predictor.predict(image.transpose(2, 0, 1))
+
+
+def test_tensors_files_and_lists_agree(tmp_path):
+    predictor = segkit.load(live_weights(tmp_path / "m.safetensors"))
+    image, other = smooth_image(40, 60), smooth_image(40, 60, seed=1)
+    expected, path = [predictor.predict(image), predictor.predict(other)], save(tmp_path / "a.png", image)
+    assert not np.array_equal(*expected)
+    tensor = torch.from_numpy(image).permute(2, 0, 1)
+    with path.open("rb") as file:
+        forms = [tensor, (tensor / 255).requires_grad_(), torch.from_numpy(image), file, file, path.read_bytes()]
+        assert all(np.array_equal(mask, expected[0]) for mask in predictor.predict(forms))
+    batch = np.stack([image, other])
+    for several in ([path, other], iter([image, other]), batch, torch.from_numpy(batch).permute(0, 3, 1, 2)):
+        masks = predictor.predict(several)
+        assert isinstance(masks, list) and np.array_equal(masks, expected)
+    assert predictor.predict([]) == []
+    refused = {"Do not normalise": tensor / 64 - 2, "mode 'rb'": io.StringIO(), "cannot be read": io.BytesIO(b"no")}
+    for message, form in {**refused, "is a NoneType": None}.items():
+        with pytest.raises(InputError, match=message):
+            predictor.predict(form)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_source_is_read_only_a_tile_at_a_time(tmp_path, monkeypatch, flip):
+    monkeypatch.setattr(predictor_module, "ALWAYS_WHOLE", 0)
+    predictor = segkit.load(live_weights(tmp_path / "m.safetensors", test={"tile": 64}), flip=flip)
+    image, sizes = smooth_image(150, 170), set()
+
+    class Windowed:
+        shape = image.shape[:2]
+
+        def read_window(self, rows, columns):
+            sizes.add(image[rows, columns].shape[:2])
+            return image[rows, columns]
+
+    predictor.run(Windowed(), sink := ArraySink(np.full(image.shape[:2], 99, np.uint8)))
+    assert sizes == {(64, 64)}
+    assert np.array_equal(sink.values, predictor.predict(image))
+
+
+def test_a_mask_is_an_array_that_shows_as_its_overlay(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "IPython", sys.modules.get("IPython"))
+    predictor, image = segkit.load(live_weights(tmp_path / "m.safetensors")), smooth_image(320, 640)
+    mask = predictor.predict(image)
+    shown = np.array(Image.open(io.BytesIO(mask._repr_png_())))
+    assert np.abs(shown[:320] - (image / 2 + np.array(predictor.labels.colors)[mask] / 2)).max() <= 1
+    assert {type(value) for value in (mask == 1, mask + 1, pickle.loads(pickle.dumps(mask)))} == {np.ndarray}
+    assert isinstance(mask.max(), np.uint8) and mask[:5]._repr_png_() is None
 
 
 def test_bf16_agrees_on_a_trained_model(demo):
@@ -125,4 +192,6 @@ def test_attention_refusals(cli, tmp_path):
 @given(st.integers(1, 255))
 def test_best_class_is_argmax_with_ties_to_the_first(classes):
     scores = torch.randint(-5, 5, (classes, 4, 9)).float()
-    assert best_class(scores.clone()).tolist() == scores.numpy().argmax(0).tolist()
+    expected = scores.numpy().argmax(0).tolist()
+    assert NumpyArrays().best_class(scores.numpy()).tolist() == expected
+    assert TorchArrays(scores.device).best_class(scores).tolist() == expected

@@ -33,7 +33,7 @@ def test_the_demo_takes_any_head_from_any_folder(cli, tmp_path, monkeypatch, hea
     monkeypatch.chdir(tmp_path)
     assert "mIoU" in cli("train", "demo", f"model.head={head}", "train.steps=2", "train.batch_size=2", "data.zoom=0.5")
     assert "Step 2/2  loss" in cli.messages
-    assert segkit.load("runs/demo").card.config.model.head == head.lower()
+    assert segkit.load("runs/demo").spec.architecture.head == head.lower()
 
 
 def test_a_run_is_never_overwritten(cli, camvid, tmp_path, monkeypatch):
@@ -128,7 +128,7 @@ def test_fine_tuning_keeps_the_rows_of_classes_whose_names_match(cli, camvid, tm
     cli("train", "custom", *keys, "--data", camvid, "--init", source, "--out", tmp_path / "run")
     assert "Kept by name: C, a." in cli.messages
     old, new = load_file(source), load_file(tmp_path / "run/last.safetensors")
-    assert read_card(tmp_path / "run/last.safetensors").config.model.output_stride == 8  # the source's
+    assert read_card(tmp_path / "run/last.safetensors").spec.architecture.output_stride == 8  # the source's
     assert old.keys() == new.keys()
     for name in (name for name in old if "num_batches" not in name):
         is_classifier = "classifier" in name or name.startswith("aux.1")

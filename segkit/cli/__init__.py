@@ -1,5 +1,7 @@
 """The command line. Each command imports its code when it runs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -12,6 +14,10 @@ from segkit.core.errors import SegkitError, out_of_resources
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # the process is ours, and not a caller's
+        # Imports make no garbage, and looking for it takes a third of their time, and again at exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the command
         sys.stdout.reconfigure(errors="backslashreplace")
     # Large tensors on huge pages: most of their page faults go. torch reads this as it starts.
@@ -35,8 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: Namespace) -> None:
     """Where the data allows several readings, the command starts again with the one that the user picks."""
     from segkit.cli import commands
+    from segkit.cli.plugins import import_plugin
     from segkit.data.choice import Choice
 
+    arguments.plugin = [import_plugin(name) for name in getattr(arguments, "plugin", ())]
     while True:
         try:
             return getattr(commands, arguments.command)(arguments)

@@ -18,8 +18,14 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--window": {"metavar": ("H", "W"), "nargs": 2, "type": int, "help": "slide a window of this size"},
     "--device": {"default": "auto", "help": "auto (default), cpu, mps, cuda or cuda:N"},
     "--precision": {"default": "auto", "choices": ["auto", "fp32", "bf16", "fp16"], "help": "default: the fastest"},
+    "--plugin": {
+        "metavar": "FILE.py",
+        "action": "append",
+        "default": [],
+        "help": "run this file of yours first, for the blocks and models that it registers",
+    },
 }
-_HARDWARE = ("--device", "--precision")
+_RUNS_A_MODEL = ("--device", "--precision", "--plugin")
 _PROTOCOL = ("--scales", "--flip", "--window")
 
 
@@ -35,24 +41,24 @@ def parse(argv: Sequence[str]) -> Namespace:
             subparser.add_argument(argument, **_ARGUMENTS[argument])
         return subparser.add_argument
 
-    add = command("train", "train a model", "recipe", "overrides", "--data", *_HARDWARE)
+    add = command("train", "train a model", "recipe", "overrides", "--data", *_RUNS_A_MODEL)
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     add("--resume", action="store_true", help="continue the run in that folder, or start it if it has no checkpoint")
     add("--init", metavar="MODEL", help="start from this model's weights")
 
-    add = command("ablate", "train variants over several seeds, and compare them", "recipe", "--data", *_HARDWARE)
+    add = command("ablate", "train variants over several seeds, and compare them", "recipe", "--data", *_RUNS_A_MODEL)
     add("overrides", metavar="key=a,b,c", nargs="+", help="values to compare; a single value holds for all")
     add("--seeds", metavar="N", type=int, default=3, help="runs of each variant (default: 3)")
     add("--out", metavar="DIR", help="the folder of the runs; give it again to continue")
 
-    shared = ("model", "overrides", "--data", "--split", *_PROTOCOL, "--json", *_HARDWARE)
+    shared = ("model", "overrides", "--data", "--split", *_PROTOCOL, "--json", *_RUNS_A_MODEL)
     add = command("evaluate", "score a model on a split", *shared)
     add("--submission", metavar="DIR", help="also write the files that the benchmark's server takes")
 
     add = command("score", "score saved masks", "recipe", "overrides", "--data", "--split", "--json")
     add("--predictions", metavar="DIR", required=True, help="class-index PNGs named after the images")
 
-    add = command("predict", "segment images", "model", *_PROTOCOL, *_HARDWARE)
+    add = command("predict", "segment images", "model", *_PROTOCOL, *_RUNS_A_MODEL)
     add("inputs", metavar="INPUT", nargs="+", help="images, or folders of them")
     add("--out", metavar="DIR", required=True, help="gets masks/ and overlays/; finished images are not redone")
     add("--masks-only", action="store_true", help="write no overlays")
@@ -66,16 +72,16 @@ def parse(argv: Sequence[str]) -> Namespace:
     )
     add("--sheet", metavar="FILE.jpg", help="also write a contact sheet of augmented samples with their masks")
 
-    add = command("attention", "show where a model looks from one pixel", "model", *_HARDWARE)
+    add = command("attention", "show where a model looks from one pixel", "model", *_RUNS_A_MODEL)
     add("image", metavar="IMAGE")
     add("--at", metavar=("X", "Y"), nargs=2, type=int, required=True, help="the pixel, from the top left")
     add("--out", metavar="DIR", required=True)
 
-    add = command("export", "write one ONNX file, checked against torch", "model", "--data")
+    add = command("export", "write one ONNX file, checked against torch", "model", "--data", "--plugin")
     add("--out", metavar="FILE.onnx", required=True)
     add("--int8", action="store_true", help="quantise, calibrating on the training split")
 
-    add = command("convert", "convert a checkpoint of mmsegmentation's")
+    add = command("convert", "convert a checkpoint of mmsegmentation's", "--plugin")
     add("checkpoint", metavar="MMSEG_CHECKPOINT")
     add("--out", metavar="FILE.safetensors", required=True)
 

@@ -55,7 +55,7 @@ def predict(arguments: Namespace) -> None:
     wanted = {"masks": True, "overlays": not arguments.masks_only, "colors": arguments.color}
     wanted |= {"ids": arguments.raw_ids, "confidence": arguments.confidence}
     kinds = [kind for kind in wanted if wanted[kind]]
-    outcome = predict_folder(predictor, model, inputs.images, out, kinds, arguments.areas)
+    outcome = predict_folder(predictor, [model, *arguments.plugin], inputs.images, out, kinds, arguments.areas)
     for note in outcome.notes:
         say(note)
     if outcome.finished:
@@ -130,7 +130,7 @@ def convert(arguments: Namespace) -> None:
     target = refuse_existing(Path(arguments.out), ".safetensors")
     model, card = convert_checkpoint(Path(arguments.checkpoint).expanduser())
     save_weights(target, model, card)
-    print(f"Wrote {target}: {card.config.model.head} on {card.config.model.encoder}, {len(card.labels)} classes.")
+    print(f"Wrote {target}: {card.spec.architecture}, {len(card.spec.labels)} classes.")
 
 
 def report(arguments: Namespace) -> None:

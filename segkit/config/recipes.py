@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from segkit.config.moved import relocated
 from segkit.config.typed_yaml import MAX_BYTES, read_yaml, write_yaml
 from segkit.core.errors import InputError, suggest
+from segkit.core.formats import migrate_config, require_known_version
 from segkit.core.schema import AUTO_KEYS, Config, Section
 
 Tree = dict[str, Any]
@@ -33,7 +35,12 @@ def shipped_recipes() -> dict[str, Path]:
 
 
 def load_config(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Config:
-    """Resolve a shipped name, a YAML file or a run folder: defaults, then bases, the file, and the overrides."""
+    """Make a checked, frozen config: the defaults, then a recipe's bases, the recipe, and the overrides.
+
+    Args:
+        recipe: A name that `segkit recipes` lists, a YAML file, or a run folder.
+        overrides: Such as `["train.steps=500"]`, or `{"train.steps": 500}`.
+    """
     path = _locate(os.fspath(recipe), Path())
     name = next((name for name, shipped in shipped_recipes().items() if shipped == path), path.stem)
     tree = _merge({"name": name}, _read_with_bases(path.resolve(), (), {}))
@@ -128,20 +135,33 @@ def _read_with_bases(path: Path, children: tuple[Path, ...], done: dict[Path, Tr
     tree: Tree = {}
     for base in bases if isinstance(bases, list) else [bases]:
         tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path), done))
-    done[path] = _merge(tree, _of_a_run(own, path) if text.startswith(RUN_HEADING.encode()) else own)
+    version = run_format(text, path)
+    done[path] = _merge(tree, _of_a_run(own, version, path) if version else own)
     return done[path]
 
 
-def _of_a_run(tree: Tree, path: Path) -> Tree:
+def run_format(text: bytes, source: Path) -> int | None:
+    """The version in the first line of a run's config, or None for any other recipe."""
+    heading = re.match(rf"{RUN_HEADING}(\d+)", text[:100].decode("utf-8-sig", "replace"))
+    if heading:
+        require_known_version(int(heading[1]), source)
+    return int(heading[1]) if heading else None
+
+
+def _of_a_run(tree: Tree, version: int, path: Path) -> Tree:
     """A run's config as it applies now: its data may have moved with it."""
-    data = tree.get("data")
-    if not isinstance(data, dict):
-        return tree
+    tree = _merge({}, migrate_config(tree, version))
+    for section, keys in tree.items():
+        for key in (f"{section}.{name}" for name in keys) if isinstance(keys, dict) else [section]:
+            if key not in _KEYS:
+                raise InputError(
+                    f"{path} has the key '{key}', probably from a later segkit. Upgrade segkit to use this run's "
+                    f"config. If you typed the key yourself, correct it. {suggest(key, _KEYS)}"
+                )
+    data = tree.get("data", {})
     for key in ("root", "class_list"):
         if isinstance(data.get(key), str):
             data[key] = str(relocated(Path(data[key]), path))
-    if data.get("format") == "custom" and "overlap" not in data:  # release 0.1 drew COCO's objects in the file's order
-        data["overlap"] = "later"
     return tree
 
 

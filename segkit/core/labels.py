@@ -76,6 +76,10 @@ class LabelSpace:
         palette = distinct_colors(len(names)) if colors is None else tuple((r, g, b) for r, g, b in colors)
         return cls(tuple(names), palette, tuple(table.items()))
 
+    @classmethod
+    def numbered(cls, count: int) -> "LabelSpace":
+        return cls.of([str(index) for index in range(count)])
+
     @cached_property
     def _lookup(self) -> dict[int, int]:
         return dict(self.table)

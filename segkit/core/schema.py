@@ -44,7 +44,7 @@ FOLDER_KEYS = (*PAIR_KEYS, *SHAPE_KEYS, *VALUE_KEYS)
 
 
 class DataConfig(Section):
-    format: Literal["cityscapes", "ade20k", "camvid", "voc", "scenes", "custom"] = "custom"
+    format: Literal["cityscapes", "ade20k", "camvid", "voc", "scenes", "custom", "python"] = "custom"
     root: UserPath | None = None
     train_split: str = "train"
     val_split: str = "val"
@@ -79,12 +79,16 @@ class DataConfig(Section):
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
         for key in (*FOLDER_KEYS, "val_share"):
+            if (self.format, key) == ("python", "classes"):
+                continue
             if self.format != "custom" and getattr(self, key) is not None:
                 raise ValueError(f"data.{key} does nothing for {self.format}; unset it, or set data.format=custom")
         return self
 
 
 class ModelConfig(Section):
+    module: str | None = None
+    """The name of a whole model of the user's own. The other keys then describe nothing."""
     encoder: str = "resnet50"
     pretrained: Annotated[bool | UserPath, Field(union_mode="left_to_right")] = False
     output_stride: Literal[8, 16] = 8
@@ -108,6 +112,9 @@ class ModelConfig(Section):
     channel_sign: Literal["code", "paper"] = "code"
     sca_variant: Literal["S", "C", "C-S", "S-C"] = "C-S"
     sca_layers: Annotated[int, Field(ge=1, le=16)] = 2
+
+    def __str__(self) -> str:
+        return self.module or f"{self.head} on {self.encoder}"
 
 
 class AugmentConfig(Section):
@@ -146,6 +153,8 @@ class TrainConfig(Section):
 
 
 class LossConfig(Section):
+    function: str | None = None
+    """In a run's config: the name of the user's own loss."""
     cross_entropy: Weight = 1.0
     dice: Weight = 0.0
     lovasz: Weight = 0.0

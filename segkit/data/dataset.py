@@ -42,6 +42,11 @@ class Dataset:
 
 
 def data_root(config: DataConfig) -> Path:
+    if config.format == "python":
+        raise InputError(
+            "The run's data was given as Python objects. Give them again: as data=(train_set, val_set) to "
+            "segkit.train, or as data=val_set to segkit.evaluate. A model can also be scored with --data."
+        )
     if config.root:
         return config.root
     if config.format == "custom":

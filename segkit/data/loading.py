@@ -14,8 +14,8 @@ from segkit.data.transforms import Augmentation
 from segkit.runtime import distributed
 from segkit.runtime.threads import cores, map_ahead
 
-Batch = tuple[Tensor, Tensor]
-"""uint8 images [B,H,W,3] and classes [B,H,W]."""
+Batch = dict[str, Tensor]
+"""By name: "images" are uint8 [B,H,W,3], and "masks" are classes [B,H,W]."""
 
 
 @lru_cache(2)
@@ -47,7 +47,7 @@ class Stream:
 
     def __getitem__(self, step: int) -> Batch:
         images, masks = zip(*(self.crop_at((step - 1) * self.batch_size + i) for i in self.offsets), strict=True)
-        return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(masks))
+        return {"images": torch.from_numpy(np.stack(images)), "masks": torch.from_numpy(np.stack(masks))}
 
     def batches(self, steps: range, workers: int | None, device: torch.device) -> Generator[Batch, None, None]:
         """The workers are threads, as decoding and OpenCV release the GIL.
@@ -58,10 +58,10 @@ class Stream:
             workers = min(cores() // 8 if device.type == "cpu" else cores() - 1, 12)
 
         def load(step: int) -> Batch:
-            images, masks = self[step]
+            batch = self[step]
             if device.type != "cuda":
-                return images, masks
+                return batch
             with torch.cuda.device(device):  # a new thread would otherwise open a context on the first GPU
-                return images.pin_memory(), masks.pin_memory()
+                return {name: tensor.pin_memory() for name, tensor in batch.items()}
 
         yield from map_ahead(load, steps, workers) if workers else map(load, steps)

@@ -29,4 +29,4 @@ class Trained:
     @classmethod
     def of(cls, card: Card, run: Run | None, is_own_folder: bool) -> "Trained":
         ids = os.fsdecode(run.held_out.read_bytes()).splitlines() if run and run.held_out.is_file() else []
-        return cls(card.labels, card.held_out, tuple(ids), is_own_folder, card.config.data)
+        return cls(card.spec.labels, card.held_out, tuple(ids), is_own_folder, card.data_config())

@@ -1,5 +1,6 @@
 """What is counted over a split, image by image. Tallies add, so processes can each count a share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from segkit.data.sample import Sample
 from segkit.evaluation.boundary import boundary_counts
 from segkit.evaluation.cityscapes import weighted_confusion
 from segkit.evaluation.confusion import ConfusionMatrix
+from segkit.runtime.console import progress
 
 
 @dataclass
@@ -36,6 +38,15 @@ class Tally:
         overlap = np.stack([confusion.intersection(), confusion.union()]).astype(np.int32)
         instances = weighted_confusion(sample, predicted) if has_instances else None
         return cls(confusion, boundary, instances, {sample.id: overlap})
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"], count: int, classes: int) -> "Tally":
+        total = cls.empty(classes)
+        with progress("Scoring", count) as advance:
+            for tally in tallies:
+                total.add(tally)
+                advance()
+        return total
 
     def add(self, other: "Tally") -> None:
         self.confusion += other.confusion

@@ -9,6 +9,7 @@ from segkit.export.graph import check_against_torch, to_onnx
 from segkit.export.int8 import calibration_data, quantise_and_compare
 from segkit.inference.locate import ModelName, locate_model
 from segkit.io.files import refuse_existing, write_atomically
+from segkit.io.runs import Run
 from segkit.models.weights import load_weights
 
 __all__ = ["export_onnx"]
@@ -17,14 +18,25 @@ __all__ = ["export_onnx"]
 def export_onnx(
     model: ModelName, out: str | os.PathLike[str], *, int8: bool = False, data: str | os.PathLike[str] | None = None
 ) -> dict[str, Any]:
-    """Returns what was measured: the agreement with torch and, for int8, the change in mIoU and speed."""
+    """Write a model as one ONNX file, which predicts without torch and without any code of your own.
+
+    Args:
+        model: A run folder, a `.safetensors` file or a `zoo/` name.
+        out: The new `.onnx` file.
+        int8: Quantise it, calibrating on training images.
+        data: The dataset's folder, for `int8`. A run knows its own.
+
+    Returns:
+        What was measured: the `agreement` with torch and, for int8, the mIoU and seconds before and after.
+    """
     target = refuse_existing(Path(out), ".onnx")
     if data and not int8:
         raise InputError("--data serves only to calibrate --int8. Add that, or drop --data.")
-    segmenter, card = load_weights(locate_model(model))
-    calibration = calibration_data(model, card, data) if int8 else None
+    weights = locate_model(model)
+    segmenter, card = load_weights(weights)
+    calibration = calibration_data(card, Run.holding(weights), data) if int8 else None
     graph = to_onnx(segmenter, card)
-    measured = {"agreement": check_against_torch(graph, segmenter)}
+    measured = {"agreement": check_against_torch(graph, segmenter, card)}
     if calibration:
         graph, comparison = quantise_and_compare(graph, *calibration)
         measured |= comparison

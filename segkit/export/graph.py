@@ -1,4 +1,4 @@
-"""From a Segmenter to an ONNX graph, and the check that the two compute the same."""
+"""From a model to an ONNX graph, and the check that the two compute the same."""
 
 import json
 import logging
@@ -11,10 +11,9 @@ import torch
 import torch.nn.functional as F
 
 from segkit.core.errors import InputError
-from segkit.inference.onnx_network import open_session
+from segkit.inference.networks.onnx import open_session
 from segkit.io.card import Card
-from segkit.models import Segmenter
-from segkit.models.folding import for_inference
+from segkit.models.running import Model, frozen_copy
 
 OPSET = 18
 TRACED_AT = (2, 3, 160, 192)
@@ -35,12 +34,12 @@ def quietly() -> Iterator[None]:
         logging.disable(previous)
 
 
-def to_onnx(model: Segmenter, card: Card) -> onnx.ModelProto:
+def to_onnx(model: Model, card: Card) -> onnx.ModelProto:
     """`image`, RGB floats in 0..1 [batch,3,height,width], to `logits` [batch,K,height,width]."""
     try:
         with quietly():
             program = torch.onnx.export(
-                for_inference(model),
+                frozen_copy(model),
                 (torch.zeros(TRACED_AT),),
                 input_names=["image"],
                 output_names=["logits"],
@@ -50,19 +49,21 @@ def to_onnx(model: Segmenter, card: Card) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise InputError(f"torch cannot export {_name(model)} at a variable size. Use its weights file.") from error
+        raise InputError(
+            f"torch cannot export {card.spec.architecture} at a variable size. Use its weights file."
+        ) from error
     assert program is not None
     graph = program.model_proto
     for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.input, *graph.graph.output):
         del part.metadata_props[:]  # stack traces, with this machine's paths
-    protocol = {**card.config.test.model_dump(), "zoom": card.config.data.zoom}
-    plain = {"classes": card.labels.names, "colors": card.labels.colors, "test": protocol}
+    protocol = {**card.spec.protocol.model_dump(), "zoom": card.spec.zoom}
+    plain = {"classes": card.spec.labels.names, "colors": card.spec.labels.colors, "test": protocol}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in plain.items()} | card.to_metadata())
     return graph
 
 
 @torch.no_grad()
-def check_against_torch(graph: onnx.ModelProto, model: Segmenter) -> float:
+def check_against_torch(graph: onnx.ModelProto, model: Model, card: Card) -> float:
     """The lowest share of pixels on which the classes agree, at sizes other than the traced one."""
     session, generator, agreements = open_session(graph), torch.Generator().manual_seed(0), []
     for shape in CHECKED_AT:
@@ -74,12 +75,9 @@ def check_against_torch(graph: onnx.ModelProto, model: Segmenter) -> float:
             logits = torch.empty(0)
         if logits.shape != expected.shape or not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
             raise InputError(
-                f"In ONNX, {_name(model)} differs from torch on an image of {shape[3]}x{shape[2]}, so no file was "
-                "written. Use its weights file, or a model with one of segkit's own heads."
+                f"In ONNX, {card.spec.architecture} differs from torch on an image of {shape[3]}x{shape[2]}, "
+                "so no file was written. Use its weights file. In layers of your own, let no Python "
+                "number or branch depend on the image's size."
             )
         agreements.append(float((logits.argmax(1) == expected.argmax(1)).float().mean()))
     return min(agreements)
-
-
-def _name(model: Segmenter) -> str:
-    return f"{model.config.head} on {model.config.encoder}"

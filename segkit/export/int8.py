@@ -4,26 +4,26 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import onnx
-import torch
 from onnxruntime import quantization
 
+from segkit.config import Config
+from segkit.core.resize import resize_image
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
+from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import summarise
-from segkit.evaluation.split import Folder, config_for_data, open_split, tally_predictions
+from segkit.evaluation.split import Folder, config_for_data, open_split
 from segkit.export.graph import quietly
 from segkit.inference import Predictor, load
-from segkit.inference.locate import ModelName
-from segkit.inference.networks import as_input
+from segkit.inference.networks.onnx import as_graph_input
 from segkit.io.card import Card
 from segkit.io.images import read_image
+from segkit.io.runs import Run
 from segkit.runtime.console import say
 
 CALIBRATION_IMAGES = 32
@@ -32,23 +32,22 @@ SCORED_IMAGES = 200
 TIMINGS = 5
 
 
-def calibration_data(model: ModelName, card: Card, data: Folder | None) -> tuple[Card, Dataset, list[Sample]]:
-    """The card as it applies to this data, the dataset, and its validation samples."""
-    config, trained = config_for_data(model, card, (), data)
-    card = replace(card, config=config)
+def calibration_data(card: Card, run: Run | None, data: Folder | None) -> tuple[Config, Dataset, list[Sample]]:
+    """The model's config as it applies to this data, the dataset, and its validation samples."""
+    config, trained = config_for_data(card, run, (), data)
     dataset, validation = open_split(config, trained, None)
-    dataset.samples(card.config.data.train_split)  # a missing split is refused before the slow export
-    return card, dataset, validation
+    dataset.samples(config.data.train_split)  # a missing split is refused before the slow export
+    return config, dataset, validation
 
 
 def quantise_and_compare(
-    graph: onnx.ModelProto, card: Card, dataset: Dataset, validation: list[Sample]
+    graph: onnx.ModelProto, config: Config, dataset: Dataset, validation: list[Sample]
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
     with tempfile.TemporaryDirectory() as scratch:
         paths = {name: Path(scratch, f"{name}.onnx") for name in ("fp32", "int8")}
         onnx.save(graph, paths["fp32"])
         predictors = {"fp32": load(paths["fp32"])}
-        training = _spread(dataset.samples(card.config.data.train_split), CALIBRATION_IMAGES)
+        training = _spread(dataset.samples(config.data.train_split), CALIBRATION_IMAGES)
         say(f"Calibrating on {len(training)} training images.")
         with quietly():
             quantization.quantize_static(
@@ -69,7 +68,7 @@ def quantise_and_compare(
     measured: dict[str, Any] = {"images": len(scored)}
     for name, predictor in predictors.items():
         tally = tally_predictions(predictor, scored, dataset.labels, full=False)
-        measured[f"miou_{name}"] = summarise(tally, card.config, card.labels)["miou"]
+        measured[f"miou_{name}"] = summarise(tally, config, predictor.labels)["miou"]
     image = read_image(scored[0].image)
     in_turns = [[_seconds(predictor, image) for predictor in predictors.values()] for _ in range(TIMINGS)]
     measured["seconds_fp32"], measured["seconds_int8"] = map(statistics.median, zip(*in_turns, strict=True))
@@ -104,10 +103,10 @@ def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for sample in samples:
         image = read_image(sample.image)
-        image = cv2.resize(image, predictor.test_size(image.shape[:2])[::-1])
+        image = resize_image(image, predictor.test_size(image.shape[:2]))
         top, left = (rng.integers(max(side - CALIBRATION_SIDE, 0) + 1) for side in image.shape[:2])
-        crop = torch.from_numpy(image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE])
-        yield as_input(crop, crop.device).contiguous().numpy()
+        crop = image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE]
+        yield as_graph_input(crop, predictor.spec.bands)
 
 
 def _spread(samples: list[Sample], count: int) -> list[Sample]:

@@ -1,5 +1,6 @@
-"""A trained model applied to images."""
+"""A model applied to images: a Source is read by window, a Network gives logits, and a Sink takes the result."""
 
-from segkit.inference.predictor import Predictor, load
+from segkit.inference.loading import load
+from segkit.inference.predictor import Predictor
 
 __all__ = ["Predictor", "load"]

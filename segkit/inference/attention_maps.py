@@ -1,92 +1,38 @@
-"""Where a model looks from one pixel, as arrays and as a picture."""
+"""Where a model looks from one pixel."""
 
-import io
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
-import torch
 
 from segkit.core.errors import InputError
-from segkit.inference.networks import TorchNetwork, as_input
+from segkit.core.resize import resize_image
+from segkit.views.attention import Attention
 
-PANELS_A_ROW = 3
-
-
-@dataclass(frozen=True)
-class Attention:
-    maps: dict[str, np.ndarray]
-    """Weights over the cells of the feature map, [h,w], or over channels, [C]."""
-    image: np.ndarray
-    """What the maps cover: the image, or of a very large one the tile around the pixel."""
-    at: tuple[int, int]
-    """The pixel's x and y in `image`."""
-
-    def picture(self) -> bytes:
-        """A PNG: the image, then each map laid over it, or as bars."""
-        from matplotlib.figure import Figure
-
-        height, width = self.image.shape[:2]
-        rows, columns = -(-(len(self.maps) + 1) // PANELS_A_ROW), min(len(self.maps) + 1, PANELS_A_ROW)
-        tall = 3.3 * min(max(height / width, 0.5), 1.5) + 0.4
-        figure = Figure((4 * columns, tall * rows), layout="constrained")
-        grey = cv2.cvtColor(self.image, cv2.COLOR_RGB2GRAY)
-        for number, (name, weights) in enumerate([(f"pixel {self.at}", self.image), *self.maps.items()], 1):
-            axes = figure.add_subplot(rows, columns, number, title=name)
-            if weights.ndim == 1:
-                axes.stairs(weights, fill=True, color="#3b6ea5")
-                axes.set(xlabel="channel", ylabel="weight", xlim=(0, len(weights)))
-                continue
-            if weights.ndim == 3:
-                axes.imshow(weights)
-            else:
-                axes.imshow(grey, cmap="gray", vmin=0, vmax=255)
-                extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-                heat = axes.imshow(weights, alpha=0.8, extent=extent, interpolation="nearest", **_scale(name, weights))
-                figure.colorbar(heat, shrink=0.8, format="%.2g")
-            axes.plot(*self.at, "+", color="red", markersize=13, markeredgewidth=2)
-            axes.set_axis_off()
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=100)
-        return buffer.getvalue()
+if TYPE_CHECKING:
+    from segkit.inference.predictor import Predictor
 
 
-def _scale(name: str, weights: np.ndarray) -> dict[str, Any]:
-    """Attention spans orders of magnitude, so its scale is logarithmic, and where it is exactly 0 nothing is drawn."""
-    from matplotlib.colors import CenteredNorm, LogNorm
-
-    if weights.min() < 0:
-        return {"cmap": "coolwarm", "norm": CenteredNorm()}
-    if "gate" in name or not weights.any():
-        return {"cmap": "viridis"}
-    return {"cmap": "viridis", "norm": LogNorm(max(weights[weights > 0].min(), weights.max() / 1e4), weights.max())}
-
-
-@torch.no_grad()
-def attention_at(predictor: Any, image: np.ndarray, x: int, y: int) -> Attention:
+def attention_at(predictor: "Predictor", image: np.ndarray, x: int, y: int) -> Attention:
     height, width = image.shape[:2]
-    if not isinstance(predictor.network, TorchNetwork):
+    if not hasattr(predictor.network, "attends"):
         raise InputError("An ONNX file does not show its attention. Give the run folder or its .safetensors file.")
     if not (0 <= x < width and 0 <= y < height):
         raise InputError(f"--at {x} {y} is outside the image. Give X from 0 to {width - 1} and Y to {height - 1}.")
-    seen = predictor.test_size((height, width))
-    if predictor.is_too_large(seen):
-        tall, wide = (
-            min(round(side * height / seen[0]), own)
-            for side, own in zip(predictor.protocol.tile, (height, width), strict=True)
-        )
-        top, left = min(max(y - tall // 2, 0), height - tall), min(max(x - wide // 2, 0), width - wide)
-        seen = round(tall * seen[0] / height), round(wide * seen[1] / width)
-        image, x, y = image[top : top + tall, left : left + wide], x - left, y - top
+    test_size = predictor.test_size((height, width))
+    if predictor.is_too_large(test_size):  # show the tile around the pixel
+        scale_down, scale_across = test_size[0] / height, test_size[1] / width
+        rows = _span_around(y, round(predictor.protocol.tile[0] / scale_down), height)
+        columns = _span_around(x, round(predictor.protocol.tile[1] / scale_across), width)
+        image = image[rows, columns]
+        y, x = y - rows.start, x - columns.start
+        test_size = round(image.shape[0] * scale_down), round(image.shape[1] * scale_across)
 
-    model, maps = predictor.network.model, {}
-    if not model.is_baseline:
-        pixels = torch.from_numpy(cv2.resize(image, seen[::-1])[None])
-        with predictor.hardware.autocast():
-            features = model.features(as_input(pixels, predictor.hardware.device))[-1]
-            row, column = y * features.shape[2] // len(image), x * features.shape[3] // image.shape[1]
-            maps = model.head.attends(features, row, column)
+    maps = predictor.network.attends(resize_image(image, test_size), y, x, image.shape[:2])
     if not maps:
-        raise InputError(f"The {model.config.head} head has no attention to show. Give a model with another head.")
-    return Attention({name: weights.float().cpu().numpy() for name, weights in maps.items()}, image, (x, y))
+        raise InputError(f"{predictor.spec.architecture} has no attention to show. Give a model with another head.")
+    return Attention(maps, image, (x, y))
+
+
+def _span_around(centre: int, size: int, length: int) -> slice:
+    start = max(min(centre - size // 2, length - size), 0)
+    return slice(start, start + size)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +61,18 @@ class _Job:
 
 
 def predict_folder(
-    predictor: Predictor, model: Path, images: list[Path], out: Path, kinds: Sequence[str], areas_format: str | None
+    predictor: Predictor,
+    model_files: Sequence[Path],
+    images: list[Path],
+    out: Path,
+    kinds: Sequence[str],
+    areas_format: str | None,
 ) -> Outcome:
-    """Bring `out` up to date. `model` is the predictor's file, and `kinds` are keys of EXTENSIONS."""
+    """Bring `out` up to date. `model_files` are the model and its plugins; `kinds` are keys of EXTENSIONS."""
     memo = FileMemo(out)
     try:
-        model_hash = memo.recall("hash", model, lambda: digest_file(model))
-        settings_hash = digest([__version__, model_hash, str(predictor.protocol), predictor.hardware.precision])
+        hashes = [memo.recall("hash", path, partial(digest_file, path)) for path in model_files]
+        settings_hash = digest([__version__, *hashes, str(predictor.protocol), predictor.network.precision])
         jobs = _plan(images, out, kinds, settings_hash, memo)
         if finished := sum(job.is_finished() for job in jobs):
             say(f"{finished:,} of {len(jobs):,} images were already finished.")
@@ -125,7 +131,7 @@ def _predict(jobs: list[_Job], predictor: Predictor) -> None:
             elif any(output.origin.kind == "confidence" for output in job.pending()):
                 yield job, image, *predictor.predict_with_confidence(image)
             else:
-                yield job, image, predictor.predict(image), np.empty(0)
+                yield job, image, predictor.classes(image), np.empty(0)
             advance()
 
     def write(result: tuple[_Job, np.ndarray, np.ndarray, np.ndarray]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from segkit.core.errors import InputError
 from segkit.io.runs import Run
-from segkit.models.published import zoo
+from segkit.runtime import distributed
 
 ModelName = str | os.PathLike[str]
 
@@ -18,8 +18,17 @@ def locate_model(model: ModelName) -> Path:
     if path.is_file():
         return path
     if path.parts[:1] == ("zoo",):
+        from segkit.models.published import zoo
+
         return zoo.fetch(path.as_posix())
     raise InputError(
         f"{path} does not exist. Give a run folder, a .safetensors or .onnx file, or a name such as "
         "zoo/cityscapes/ccnet_r50."
     )
+
+
+def locate_on_each_machine(model: ModelName) -> Path:
+    """Each machine has a cache of its own, so the first process on each does any download."""
+    is_first_here = distributed.rank() == distributed.first_on_machine()
+    found = distributed.on_each(lambda: locate_model(model) if is_first_here else Path())
+    return found[distributed.first_on_machine()]

@@ -1,48 +1,78 @@
 """What travels with a model's tensors, in a weights file or an ONNX file, so that it needs no config beside it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from segkit.config import Config, parse_config
 from segkit.core.errors import InputError
+from segkit.core.formats import FORMAT_VERSION, from_a_later_segkit, migrate_card, require_known_version
 from segkit.core.labels import LabelSpace
-from segkit.core.schema import INCIDENTAL_KEYS
+from segkit.core.schema import INCIDENTAL_KEYS, Config, DataConfig
+from segkit.core.spec import ModelSpec
 
-FORMAT_VERSION = 1
 KEY = "segkit"
+_NEW_KEY_OR_VALUE = ("extra_forbidden", "literal_error")
+
+Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Card:
-    config: Config
-    """The architecture, the dataset's format, the test protocol, and how the model was trained."""
-    labels: LabelSpace
+    spec: ModelSpec
+    record: dict[str, Any]
+    """The training config as plain values. Prediction never reads it, so it may hold keys of a later segkit."""
     held_out: tuple[str, ...] = ()
     """Where the data had no validation split: hashes of the images that were set aside as one."""
 
+    @classmethod
+    def of(cls, config: Config, labels: LabelSpace, held_out: tuple[str, ...] = ()) -> Self:
+        record = config.model_dump(mode="json", exclude=INCIDENTAL_KEYS)  # paths would tell of this machine
+        return cls(ModelSpec.of(config, labels), record, held_out)
+
+    def data_config(self) -> DataConfig:
+        """How the model's dataset was read."""
+        return _parse(DataConfig, self.record.get("data", {}), "The model's record of its dataset")
+
     def to_metadata(self) -> dict[str, str]:
-        config = self.config.model_dump(mode="json", exclude=INCIDENTAL_KEYS)  # paths would tell of this machine
-        card = {"version": FORMAT_VERSION, "config": config, "labels": asdict(self.labels), "held_out": self.held_out}
+        card = {
+            "version": FORMAT_VERSION,
+            "spec": self.spec.as_json(),
+            "config": self.record,
+            "held_out": self.held_out,
+        }
         return {KEY: json.dumps(card)}
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, str], source: object) -> "Card":
+    def from_metadata(cls, metadata: dict[str, str], source: object) -> Self:
         if KEY not in metadata:
             raise InputError(f"{source} was not written by segkit. Give a file from its train, convert or export.")
         try:
             stored = json.loads(metadata[KEY])
-            if stored["version"] > FORMAT_VERSION:
-                raise InputError(f"{source} has format {stored['version']}, from a later segkit. Upgrade segkit.")
-            stored["config"]["model"]["pretrained"] = False
-            labels = TypeAdapter(LabelSpace).validate_python(stored["labels"])
-            held_out = tuple(stored["held_out"])
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{source} has a damaged header. Copy the file again.") from None
-        return cls(parse_config(stored["config"], source), labels, held_out)
+            require_known_version(stored["version"], source)
+            stored = migrate_card(stored, stored["version"])
+            return cls(_parse(ModelSpec, stored["spec"], source), dict(stored["config"]), tuple(stored["held_out"]))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise _damaged(source) from None
+
+
+def _parse(kind: type[Parsed], stored: Any, source: object) -> Parsed:
+    """A key that is not understood may change what the model computes, so it cannot be passed over."""
+    try:
+        return kind.model_validate(stored)
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["type"] in _NEW_KEY_OR_VALUE:
+                key = ".".join(map(str, problem["loc"]))
+                raise from_a_later_segkit(source, f"{key}={problem['input']!r:.80}") from None
+        raise _damaged(source) from None
+
+
+def _damaged(source: object) -> InputError:
+    return InputError(f"{source} has a damaged header. Copy the file again.")
 
 
 def read_card(path: Path) -> Card:

@@ -2,15 +2,19 @@
 
 import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from segkit.core.errors import InputError
 from segkit.core.labels import Color
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -30,7 +34,7 @@ UNSUPPORTED_SUFFIXES = {
 }
 MAX_PIXELS = 500_000_000
 
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+ImageLike: TypeAlias = "str | os.PathLike[str] | BinaryIO | bytes | Image.Image | np.ndarray | Tensor"
 
 
 def is_image(path: Path) -> bool:
@@ -46,10 +50,13 @@ def describe_unsupported(path: Path) -> str:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """The image with only its header read. Any failure while it is open becomes an error that names the file."""
+def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    """The image with only its header read. Any failure while it is open becomes an error that names the file.
+
+    With `content`, that is read, and `path` is only its name.
+    """
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
             image = _identify(file, path)
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(
@@ -68,12 +75,13 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise InputError(f"{path} cannot be read ({error}). Replace it with a whole copy, or remove it.") from None
 
 
-def _identify(file: io.BufferedReader, path: Path) -> Image.Image:
+def _identify(file: BinaryIO, path: Path) -> Image.Image:
     """`Image.open` without its size limit, which is lower than ours and can be lifted only for the whole process."""
     if path.suffix.lower() in _CAMERA_RAW_SUFFIXES:  # most open as TIFF, and would give their thumbnail
         raise InputError(describe_unsupported(path))
     Image.init()
-    prefix = file.peek(16)[:16]
+    prefix = file.read(16)
+    file.seek(0)
     for name in _FORMATS:
         if name not in Image.OPEN:  # older releases of Pillow have no AVIF
             continue
@@ -96,14 +104,48 @@ def upright_size(path: Path) -> tuple[int, int]:
         return image.size if orientation(image) >= 5 else image.size[::-1]
 
 
+def is_several_images(images: Any) -> bool:
+    if hasattr(images, "ndim"):
+        return images.ndim == 4
+    return isinstance(images, Iterable) and not isinstance(images, str | bytes) and not hasattr(images, "read")
+
+
 def read_image(source: ImageLike) -> np.ndarray:
-    """A path, PIL image or array as upright RGB, uint8 [H,W,3]."""
+    """Any form of an image as upright RGB, uint8 [H,W,3]."""
     if isinstance(source, np.ndarray):
         return _array_as_rgb(source)
     if isinstance(source, Image.Image):
         return _as_rgb(ImageOps.exif_transpose(source), "The image")
-    path = Path(source).expanduser()
-    with open_image(path) as image:
+    if isinstance(source, str | os.PathLike):
+        return _decode(Path(source).expanduser())
+    if isinstance(source, bytes):
+        return _decode(Path("The image"), source)
+    if hasattr(source, "read"):
+        return _decode(Path(str(getattr(source, "name", "The image"))), _content_of(source))
+    if hasattr(source, "detach"):
+        values = tensor_as_array(source)
+        has_channels_first = values.ndim == 3 and len(values) in (1, 3, 4)
+        return _array_as_rgb(values.transpose(1, 2, 0) if has_channels_first else values)
+    raise InputError(
+        f"The image is a {type(source).__name__}. Give a path, an open file, a PIL image, an array or a tensor."
+    )
+
+
+def tensor_as_array(tensor: Any) -> np.ndarray:
+    """Without importing torch. NumPy has no bfloat16."""
+    return (tensor.float() if tensor.is_floating_point() else tensor).detach().cpu().numpy()
+
+
+def _content_of(file: Any) -> bytes:
+    if isinstance(file, io.TextIOBase):
+        raise InputError(f"{getattr(file, 'name', 'The file')} is open as text. Open it with mode 'rb'.")
+    with suppress(AttributeError, OSError):  # a pipe or a download cannot go back
+        file.seek(0)
+    return file.read()
+
+
+def _decode(path: Path, content: bytes | None = None) -> np.ndarray:
+    with open_image(path, content) as image:
         ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image, path)
 
@@ -127,6 +169,11 @@ def _array_as_rgb(array: np.ndarray) -> np.ndarray:
         array = (array >> 8).astype(np.uint8)
     elif array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
         array = np.rint(array * 255).astype(np.uint8)
+    elif array.dtype.kind == "f":
+        raise InputError(
+            f"The image's values run from {array.min():.3g} to {array.max():.3g}. Give uint8, or floats from 0 to 1. "
+            "Do not normalise it with a mean and a standard deviation: the model does that."
+        )
     elif array.dtype != np.uint8:
         raise InputError(f"The image array is {array.dtype}. Give uint8, uint16, or floats from 0 to 1.")
     return array.repeat(3, axis=2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])

@@ -1,6 +1,6 @@
 """A run folder: the names of its files, its metrics, and who may write to it."""
 
-import fcntl
+import errno
 import json
 import os
 import re
@@ -11,17 +11,27 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from segkit.config.recipes import RUN_HEADING
-from segkit.core.errors import InputError
-from segkit.io.files import PARTIAL, write_atomically
+from filelock import FileLock, Timeout
 
-FORMAT_VERSION = 1
-"""Of the folder as a whole. The first line of config.yaml states it."""
+from segkit.config.recipes import RUN_HEADING, run_format
+from segkit.core.errors import InputError
+from segkit.core.formats import FORMAT_VERSION
+from segkit.io.files import PARTIAL, write_atomically
+from segkit.runtime.console import say
+
+LOCK = ".lock"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
+
+    @classmethod
+    def holding(cls, weights: Path) -> "Run | None":
+        """The run whose best or last weights these are."""
+        run = cls(weights.parent)
+        return run if weights in (run.best, run.last) and run.config.is_file() and run._has_heading() else None
 
     @property
     def config(self) -> Path:
@@ -67,10 +77,12 @@ class Run:
         if not self.config.is_file():
             return False
         with self.config.open("rb") as file:
-            heading = re.match(rf"{RUN_HEADING}(\d+)", file.readline(100).decode("utf-8-sig", "replace"))
-        if heading and int(heading[1]) > FORMAT_VERSION:
-            raise InputError(f"{self.folder} has format {heading[1]}, from a later segkit. Upgrade segkit.")
-        return bool(heading)
+            return run_format(file.readline(100), self.folder) is not None
+
+    def _has_heading(self) -> bool:
+        """Unlike `exists`, this passes a later format: the weights state a format of their own."""
+        with self.config.open("rb") as file:
+            return RUN_HEADING.encode() in file.readline(100)
 
     def write_config(self, text: str) -> None:
         write_atomically(self.config, f"{RUN_HEADING}{FORMAT_VERSION}\n{text}".encode())
@@ -128,7 +140,7 @@ class Run:
                 yield
             except BaseException:
                 if was_empty and not self.metrics.exists():
-                    for path in (self.config, self.held_out, self.contact_sheet, self.folder / ".lock"):
+                    for path in (self.config, self.held_out, self.contact_sheet, self.folder / LOCK):
                         path.unlink(missing_ok=True)
                     with suppress(OSError):
                         self.folder.rmdir()
@@ -138,13 +150,22 @@ class Run:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("a") as lock:
-        try:
-            # Unlike flock, this is not inherited by a child, so it ends with the process however that dies.
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"Another trainer is using {folder}. Stop it, or choose another --out.") from None
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another trainer is using {folder}. Stop it, or choose another --out. If none is running, remove "
+            f"{folder / LOCK}."
+        ) from None
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+            raise
+        say(f"The file system of {folder} has no locks. Take care not to start a second trainer there.")
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def _is_empty(folder: Path) -> bool:

@@ -1,21 +1,25 @@
 """The weights file: safetensors, with the model's card in its metadata."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from segkit.core.errors import InputError
 from segkit.io.card import Card, read_card
 from segkit.io.files import write_atomically
-from segkit.models.segmenter import Segmenter
+from segkit.io.runs import Run
+from segkit.models import own
+from segkit.models.blank import without_random_weights
 
 
-def save_weights(path: Path, model: Segmenter, card: Card) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+def save_weights(path: Path, model: own.Model, card: Card) -> None:
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    tensors = {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in model.state_dict().items()
+    }
     write_atomically(path, save(tensors, card.to_metadata()))
 
 
@@ -24,27 +28,31 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], Card]:
     return load_file(path), card
 
 
-def load_weights(path: Path) -> tuple[Segmenter, Card]:
+def load_weights(path: Path) -> tuple[own.Model, Card]:
     tensors, card = read_weights(path)
     return model_with(tensors, card, path), card
 
 
-class _NoRandomWeights(TorchFunctionMode):
-    """Drawing weights that are about to be replaced would take most of the time of loading."""
+def model_with(tensors: dict[str, Tensor], card: Card, source: Path) -> own.Model:
+    architecture = card.spec.architecture
+    skeleton = own.skeleton_for(Run.holding(source), architecture)
+    if skeleton is not None:
+        load_tensors(skeleton, tensors, source, assign=True)
+        return own.wrap(skeleton).eval()
+    # The user's own code may draw numbers that are not stored, so only segkit's layers skip that.
+    is_all_segkits = own.is_all_segkits(architecture)
+    with without_random_weights() if is_all_segkits else torch.random.fork_rng(devices=[]):
+        model = own.build(architecture, len(card.spec.labels))
+    load_tensors(model, tensors, source)
+    return model.eval()
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        if function.__name__.endswith(("normal_", "uniform_")):
-            return arguments[0] if arguments else options["tensor"]
-        return function(*arguments, **(options or {}))
 
-
-def model_with(tensors: dict[str, Tensor], card: Card, source: object) -> Segmenter:
-    # Loading a model must not shift the caller's random numbers.
-    with torch.random.fork_rng(devices=[]), _NoRandomWeights():
-        model = Segmenter(card.config.model, len(card.labels))
+def load_tensors(model: torch.nn.Module, tensors: dict[str, Tensor], source: object, assign: bool = False) -> None:
     try:
-        model.load_state_dict(tensors)
+        model.load_state_dict(tensors, assign=assign)
     except RuntimeError as error:
         detail = " ".join(str(error).split("\n\t")[1].split())[:300]
-        raise InputError(f"{source}: its tensors do not fit the model that it describes ({detail}).") from None
-    return model.eval()
+        raise InputError(
+            f"{source}: its tensors do not fit the model ({detail}). If that has parts of your own, give the code that "
+            "it was trained with. Otherwise copy the file again."
+        ) from None

@@ -1,5 +1,5 @@
-"""Training: `loop` takes batches from `data.loading` and hands each to `step`, which asks `losses`."""
+"""Training: `start` makes a `plan`, and `loop` hands each batch to `step`, which minimises one of `objectives`."""
 
-from segkit.training.loop import train
+from segkit.training.start import train
 
 __all__ = ["train"]

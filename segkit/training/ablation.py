@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import statistics
 from collections.abc import Sequence
@@ -14,12 +15,12 @@ from segkit.core.errors import InputError
 from segkit.io.files import digest, write_atomically
 from segkit.io.runs import Run
 from segkit.io.tables import as_csv, as_markdown
-from segkit.models.segmenter import check_architecture
+from segkit.models.own import check_model
 from segkit.runtime import distributed
 from segkit.runtime.console import duration, format_table, say
 from segkit.runtime.device import Hardware
-from segkit.training.loop import train
 from segkit.training.resume import continued_config
+from segkit.training.start import train
 
 MAX_RUNS = 10_000
 _MARKER = ".ablation"
@@ -45,17 +46,31 @@ class Row:
 
 
 def ablate(
-    recipe: str,
+    recipe: str | os.PathLike[str],
     choices: Sequence[str],
     *,
     seeds: int = 3,
-    data: str | None = None,
-    out: str | None = None,
+    data: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> str:
-    """Train what is not yet trained, write results.md and results.csv, and return the table."""
-    variants = _variants(recipe, choices, data, seeds)
+    """Train every combination of some keys' values with several seeds, and compare them. Call it again to continue.
+
+    Args:
+        recipe: As for `load_config`.
+        choices: Such as `["model.head=fcn,ccnet", "train.steps=500"]`. A single value holds for all variants.
+        seeds: How many runs each variant gets.
+        data: The dataset's folder.
+        out: The folder of the runs, which also gets `results.md` and `results.csv`. A variant's run is in
+            `VARIANT/seed-N`, such as `model.head=fcn/seed-0`.
+        device: As for `train`.
+        precision: As for `train`.
+
+    Returns:
+        The table of results, as text.
+    """
+    variants = _variants(recipe, [choices] if isinstance(choices, str) else choices, data, seeds)
     name = next(iter(variants.values())).name.replace("/", "-")
     folder = Path(out or f"runs/{name}-ablation").expanduser()
     with distributed.process_group(Hardware.choose(device, precision).device):
@@ -74,7 +89,7 @@ def ablate(
         return distributed.on_first(lambda: _tabulate([_row(*pair) for pair in runs.items()], folder))
 
 
-def _variants(recipe: str, choices: Sequence[str], data: str | None, seeds: int) -> dict[str, Config]:
+def _variants(recipe: str | os.PathLike[str], choices: Sequence[str], data: object, seeds: int) -> dict[str, Config]:
     axes = []
     for choice in choices:
         key, equals, values = choice.partition("=")
@@ -85,7 +100,7 @@ def _variants(recipe: str, choices: Sequence[str], data: str | None, seeds: int)
     variants = {}
     for overrides in combinations:
         config = load_config(recipe, [*overrides, *[f"data.root={data}"] * bool(data)])
-        check_architecture(config.model)  # now, and not after hours of the variants before it
+        check_model(config.model)  # now, and not after hours of the variants before it
         varied = [item for item, axis in zip(overrides, axes, strict=True) if len(axis) > 1]
         variants[" ".join(varied or overrides)] = config
     return variants

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from segkit.config import TrainConfig
-from segkit.models import Segmenter
+from segkit.models.own import Model
 from segkit.training.muon import Muon
 
 MUON_CHANNELS = 32
@@ -70,7 +70,7 @@ def float_state(model: nn.Module) -> list[Tensor]:
 class WeightAverage:
     """An exponential moving average of the weights and the BatchNorm statistics."""
 
-    def __init__(self, model: Segmenter, decay: float) -> None:
+    def __init__(self, model: Model, decay: float) -> None:
         self.model, self.decay = copy.deepcopy(model), decay
         self._own, self._followed = float_state(self.model), float_state(model)
 

@@ -1,6 +1,8 @@
 """All that is settled, and all that can be refused, before the first step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +20,14 @@ from segkit.data.sides import with_sides_checked
 from segkit.data.trained import Trained
 from segkit.evaluation.scores import scored_classes
 from segkit.io.card import Card
-from segkit.models import Segmenter
+from segkit.models import own
 from segkit.models.fine_tuning import initialise_from
-from segkit.models.segmenter import check_architecture
 from segkit.runtime import distributed
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
 from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
+from segkit.training.own_parts import OwnParts
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,16 @@ class Plan:
     """Of the data. The first is stored, and any lets a run continue."""
     card: Card
     class_weights: torch.Tensor
-    contact_sheet: np.ndarray
+    draw_contact_sheet: Callable[[], np.ndarray]
 
 
-def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None) -> Plan:
-    check_architecture(config.model)  # reading the data can take minutes, so first what needs no data
-    config = override(config, {"data.root": data_root(config.data)})
-    dataset = open_dataset(config.data, resumed)
+def make_plan(config: Config, parts: OwnParts, hardware: Hardware, resumed: Trained | None = None) -> Plan:
+    if parts.model is None:
+        own.check_model(config.model)  # reading the data can take minutes, so first what needs no data
+    dataset = parts.open_dataset(config)
+    if dataset is None:
+        config = override(config, {"data.root": data_root(config.data)})
+        dataset = open_dataset(config.data, resumed)
     config = config.model_copy(update={"data": dataset.config})
     splits = (config.data.train_split, config.data.val_split)
     for note in dataset.notes:
@@ -57,7 +62,10 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
     findings.raise_errors()
     if notices := [problem for problem in findings.problems if problem.kind != "absent class"]:
         say(describe(notices))
-    labels, (training, validation) = dataset.labels, map(dataset.samples, splits)
+    labels = dataset.labels
+    if parts.model is not None:
+        own.require_classes(parts.model, len(labels))
+    training, validation = map(dataset.samples, splits)
     pixels = findings.pixels(splits[0])[: len(labels)]
     if unseen := [name for name, count in zip(labels.names, pixels, strict=True) if not count]:
         say(f"Never seen in training: {first_few(unseen)}.")
@@ -67,7 +75,7 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
     _check_batch(config)
     scored_classes(config, labels)
     # A resumed run keeps the table that it began with, though the folder may now number the same classes otherwise.
-    card = Card(config, resumed.labels if resumed else labels, dataset.held_out)
+    card = Card.of(config, resumed.labels if resumed else labels, dataset.held_out)
     return Plan(
         config,
         labels,
@@ -75,10 +83,10 @@ def make_plan(config: Config, hardware: Hardware, resumed: Trained | None = None
         validation,
         findings.surveys[splits[0]].sizes,
         pixels,
-        fingerprints(training, findings, card.labels),
+        fingerprints(training, findings, card.spec.labels),
         card,
         class_weights(config, pixels),
-        sheet_of_samples(dataset, findings),
+        partial(sheet_of_samples, dataset, findings),
     )
 
 
@@ -92,11 +100,11 @@ def _check_batch(config: Config) -> None:
         )
 
 
-def starting_model(plan: Plan, init: Path | None, resuming: bool) -> Segmenter:
+def starting_model(plan: Plan, init: Path | None, hardware: Hardware, resuming: bool) -> own.Model:
     """ImageNet weights are fetched only where nothing will replace them."""
     config = plan.config.model.model_copy(update={"pretrained": False}) if init or resuming else plan.config.model
-    torch.manual_seed(plan.config.seed)
-    model = Segmenter(config, len(plan.labels))
+    hardware.seed(plan.config.seed)
+    model = own.build(config, len(plan.labels))
     if plan.config.train.start_at_prior:
         _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:
@@ -105,7 +113,7 @@ def starting_model(plan: Plan, init: Path | None, resuming: bool) -> Segmenter:
 
 
 @torch.no_grad()
-def _start_at_prior(model: Segmenter, mass: torch.Tensor) -> None:
+def _start_at_prior(model: own.Model, mass: torch.Tensor) -> None:
     """Let the classifiers' biases predict the classes' shares.
 
     Otherwise the first steps turn every feature into a vote for the commonest class. A rare class is then left to be

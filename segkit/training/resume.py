@@ -9,12 +9,16 @@ import torch
 
 from segkit.config import Config, differences, flatten, load_config, override
 from segkit.core.errors import InputError
+from segkit.core.formats import require_known_version
 from segkit.core.schema import FOLDER_KEYS, INCIDENTAL_KEYS
 from segkit.io.files import write_atomically
 from segkit.io.runs import Run
+from segkit.models.weights import load_tensors
 from segkit.runtime import distributed
+from segkit.training.step import Learner
 
 FORMAT_VERSION = 1
+"""Of resume.pt, which has a version of its own."""
 
 # The data itself is compared by its fingerprint.
 MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
@@ -37,6 +41,12 @@ class State:
         run.sync_metrics()
         write_atomically(run.state, buffer.getbuffer())
 
+    def restore(self, learner: Learner, run: Run) -> dict[str, Any]:
+        """Returns the record."""
+        load_tensors(learner.model, self.learner["model"], run.state)  # first, for a clear error if they do not fit
+        learner.load_state_dict(self.learner)
+        return self.record
+
     @classmethod
     def read_on_each(cls, run: Run) -> "State | None":
         if len(set(distributed.on_each(run.state.exists))) > 1:
@@ -51,8 +61,7 @@ class State:
             return None
         try:
             stored = torch.load(run.state, map_location="cpu", weights_only=True)
-            if stored["version"] > FORMAT_VERSION:
-                raise InputError(f"{run.state} has format {stored['version']}, from a later segkit. Upgrade segkit.")
+            require_known_version(stored["version"], run.state, FORMAT_VERSION)
             return cls(stored["record"], stored["fingerprint"], stored["learner"])
         except (RuntimeError, pickle.UnpicklingError, EOFError, LookupError, TypeError, OSError):
             raise InputError(f"{run.state} is damaged. Restore it, or start another run with --init.") from None

@@ -1,24 +1,24 @@
 """One training step, and all that it changes."""
 
 import math
-from contextlib import ExitStack
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from segkit.config import Config
 from segkit.core.errors import InputError, SegkitError
-from segkit.inference.networks import as_input
+from segkit.data.loading import Batch
 from segkit.models import Segmenter
-from segkit.models.acceleration import accelerate
+from segkit.models.running import Model, prepare
 from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
-from segkit.training.losses import Loss
+from segkit.training.batch_norm import RunningStatistics, freeze_batch_norm
+from segkit.training.objectives import Objective, Outputs
 from segkit.training.optimizer import WeightAverage, build_optimizers, descend, learning_rate
 
 PATIENCE = 10
@@ -28,12 +28,27 @@ PATIENCE = 10
 class _Outputs(nn.Module):
     """DDP wraps only `forward`, and training needs the named outputs."""
 
-    def __init__(self, model: Segmenter) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, images: Tensor) -> Outputs:
         return self.model.outputs(images)
+
+
+class _Attempt(NamedTuple):
+    loss: float
+    has_labels: bool
+    is_finite: bool
+    """The loss, the gradients and the BatchNorm statistics, on every process."""
+
+    @property
+    def was_learnt(self) -> bool:
+        return self.has_labels and self.is_finite
+
+    @property
+    def only_gradients_overflowed(self) -> bool:
+        return self.has_labels and math.isfinite(self.loss) and not self.is_finite
 
 
 def share_batch_norm(model: nn.Module) -> None:
@@ -42,32 +57,33 @@ def share_batch_norm(model: nn.Module) -> None:
 
 
 class Learner:
-    def __init__(self, model: Segmenter, config: Config, class_weights: Tensor, hardware: Hardware) -> None:
-        self.seed, self.config, self.hardware = config.seed, config.train, hardware
-        together = distributed.world_size() > 1
-        if together and hardware.device.type == "cuda":  # torch has it only there
+    def __init__(self, model: Model, objective: Objective, config: Config, hardware: Hardware) -> None:
+        self.objective, self.hardware = objective, hardware
+        self.seed, self.config = config.seed, config.train
+        is_distributed = distributed.world_size() > 1
+        if is_distributed and hardware.device.type == "cuda":  # torch has it only there
             share_batch_norm(model)
-        accelerate(model)
         if self.config.checkpoint_activations:
-            model.checkpoint_activations()
-        self.model = hardware.place(model).train()
-        norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
-        for norm in norms:
-            norm.train(not self.config.freeze_bn)
-        self.statistics = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+            _as_segmenter(model).checkpoint_activations()
+        self.model = prepare(model, hardware).train()
+        if self.config.freeze_bn:
+            freeze_batch_norm(model)
+        self.statistics = RunningStatistics(model)
+
         self.network: Any = _Outputs(model)
-        if together:
+        if is_distributed:
             # Looking for unused parameters also keeps DDP from regrouping its buckets after the first step, which
             # would change the order of the sums, and so make a resumed run differ.
             self.network = DistributedDataParallel(self.network, find_unused_parameters=True)
         if self.config.compile:
             self.network.compile()
-        self.loss = Loss(config, class_weights, hardware.device)
+
         pretrained, classifiers = model.pretrained_parameters(), model.classifiers().values()
         self.optimizers = build_optimizers(model, self.config, pretrained, classifiers)
-        self.scaler = torch.GradScaler(hardware.device.type, 2.0**8, enabled=hardware.precision == "fp16")
+        self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
-        self.coarse_steps = int(self.config.coarse_share * self.config.steps) if model.can_run_coarser() else 0
+        can_run_coarser = isinstance(model, Segmenter) and model.can_run_coarser()
+        self.coarse_steps = int(self.config.coarse_share * self.config.steps) if can_run_coarser else 0
         self.failures = 0
 
     def work_until(self, step: int) -> float:
@@ -75,56 +91,82 @@ class Learner:
         return step - min(step, self.coarse_steps) / 2
 
     @property
-    def result(self) -> Segmenter:
+    def result(self) -> Model:
         """The model that is validated and saved."""
         return self.average.model if self.average else self.model
 
-    def step(self, step: int, images: Tensor, masks: Tensor) -> dict[str, Any]:
+    def step(self, step: int, batch: Batch) -> dict[str, Any]:
         """Learn from this process's share of a batch. Returns the step's line of metrics."""
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, step, distributed.rank()]).generate_state(1)[0]))
-        rate, masks = learning_rate(step, self.config), masks.to(self.hardware.device, non_blocking=True)
-        batch_weight = distributed.summed(self.loss.pixel_weights(masks).sum())
-        before = self._copy_of_statistics()
-        loss = self.gradients(step, as_input(images, self.hardware.device), masks, batch_weight)
-        for optimizer in self.optimizers.values():
-            self.scaler.unscale_(optimizer)
-        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
-        # Times 0, a finite norm adds nothing to the loss, and any other makes it NaN on every process.
-        loss = distributed.summed(loss + 0 * nn.utils.get_total_norm(gradients + self.statistics))
-        descend(self.optimizers.values(), rate, unless=~loss.isfinite() | (batch_weight == 0))
-        self.scaler.update()
-
-        # The one wait for a GPU, with all of the step's work already queued.
-        mean_loss, labelled = torch.stack([loss, batch_weight]).tolist()
-        if labelled and math.isfinite(mean_loss):
+        rate = learning_rate(step, self.config)
+        stride = _as_segmenter(self.model).coarser() if step <= self.coarse_steps else nullcontext()
+        with self.hardware.selected(training=True), stride:
+            batch = {name: self.hardware.upload(tensor) for name, tensor in batch.items()}
+            attempt = self._attempt(step, batch, rate)
+            if attempt.only_gradients_overflowed and self.scaler.is_enabled():
+                attempt = self._retry_at_lower_scales(step, batch, rate)
+        if attempt.was_learnt:
             if self.average:
                 self.average.update(step)
             self.failures = 0
-            return {"step": step, "loss": mean_loss, "lr": rate}
-        self._restore(before)
-        if labelled:
+            return {"step": step, "loss": attempt.loss, "lr": rate}
+        if attempt.has_labels:
             self._count_failure(step)
-        return {"step": step, "loss": None, "lr": rate, "skipped": "not finite" if labelled else "nothing labelled"}
+        reason = "not finite" if attempt.has_labels else "nothing labelled"
+        return {"step": step, "loss": None, "lr": rate, "skipped": reason}
 
-    def gradients(self, step: int, images: Tensor, masks: Tensor, batch_weight: Tensor) -> Tensor:
+    def _attempt(self, step: int, batch: Batch, rate: float) -> _Attempt:
+        """Update the model, unless the batch has no labels or gives a value that is not finite."""
+        seeds = np.random.SeedSequence([self.seed, 2, step, distributed.rank()])
+        self.hardware.seed(int(seeds.generate_state(1)[0]))
+        statistics_before = self.statistics.copy()
+        batch_weight = distributed.summed(self.objective.weight(batch))
+        loss = self._compute_gradients(batch, batch_weight)
+        for optimizer in self.optimizers.values():
+            self.scaler.unscale_(optimizer)
+        gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients + self.statistics.tensors)
+        loss, norm = distributed.summed(torch.stack([loss, norm]))
+        is_finite = loss.isfinite() & norm.isfinite()
+        descend(self.optimizers.values(), rate, unless=~is_finite | (batch_weight == 0))
+        self.scaler.update()
+
+        # The one wait for a GPU, with all of the step's work already queued.
+        mean_loss, weight, finite = torch.stack([loss, batch_weight, is_finite.float()]).tolist()
+        attempt = _Attempt(mean_loss, has_labels=bool(weight), is_finite=bool(finite))
+        if not attempt.was_learnt:
+            self.statistics.restore(statistics_before)
+        return attempt
+
+    def _retry_at_lower_scales(self, step: int, batch: Batch, rate: float) -> _Attempt:
+        """In fp16 the loss scale starts high, so that small gradients do not underflow, and halves on each overflow.
+
+        Trying the batch again loses no step. If no scale helps, the batch is at fault, and the scale is put back.
+        """
+        scaler_before = self.scaler.state_dict()
+        attempt = self._attempt(step, batch, rate)
+        for _ in range(int(math.log2(max(scaler_before["scale"], 1)))):
+            if not attempt.only_gradients_overflowed:
+                break
+            attempt = self._attempt(step, batch, rate)
+        if not attempt.was_learnt:
+            self.scaler.load_state_dict(scaler_before)
+        return attempt
+
+    def _compute_gradients(self, batch: Batch, batch_weight: Tensor) -> Tensor:
         """Leave the whole batch's gradient on the parameters. Returns this process's share of the loss."""
         self.model.zero_grad()
-        total, parts, processes = batch_weight.new_zeros(()), self.config.accumulate, distributed.world_size()
-        for part, (some_images, some_masks) in enumerate(zip(images.chunk(parts), masks.chunk(parts), strict=True), 1):
-            with self.hardware.selected(training=True), ExitStack() as stack:
-                if processes > 1 and part < parts:
-                    stack.enter_context(self.network.no_sync())
-                if step <= self.coarse_steps:
-                    stack.enter_context(self.model.coarser())
-                loss = self.loss(self._forward(some_images), some_masks, batch_weight)
-                # Recomputing activations would count the batch into the statistics twice.
-                once = self._copy_of_statistics() if self.config.checkpoint_activations else []
-                self.scaler.scale(loss * processes).backward()  # DDP averages, and the shares must add
-                self._restore(once)
+        count, processes = self.config.accumulate, distributed.world_size()
+        total = batch_weight.new_zeros(())
+        for number in range(count):
+            part = {name: tensor.chunk(count)[number] for name, tensor in batch.items()}
+            is_last = number == count - 1
+            with self.network.no_sync() if processes > 1 and not is_last else nullcontext():
+                loss = self.objective(self._forward, part, batch_weight)
+                self._backward(loss * processes)  # DDP averages, and the shares must add
             total += loss.detach()
         return total
 
-    def _forward(self, images: Tensor) -> dict[str, Tensor]:
+    def _forward(self, images: Tensor) -> Outputs:
         try:
             with self.hardware.autocast():
                 return self.network(images)
@@ -136,12 +178,11 @@ class Learner:
                 "or train.crop, lower train.accumulate, or set train.freeze_bn=true."
             ) from None
 
-    def _copy_of_statistics(self) -> list[Tensor]:
-        return list(torch._foreach_mul(self.statistics, 1)) if self.statistics else []  # one launch for them all
-
-    def _restore(self, statistics: list[Tensor]) -> None:
-        if statistics:
-            torch._foreach_copy_(self.statistics, statistics)
+    def _backward(self, loss: Tensor) -> None:
+        # Computing the activations again would count the batch into the statistics twice.
+        counted_once = self.statistics.copy() if self.config.checkpoint_activations else []
+        self.scaler.scale(loss).backward()
+        self.statistics.restore(counted_once)
 
     def _count_failure(self, step: int) -> None:
         self.failures += 1
@@ -164,3 +205,9 @@ class Learner:
         for name, part in self._parts().items():
             if state[name]:  # the scaler's is empty if the run was not in fp16
                 part.load_state_dict(state[name])
+
+
+def _as_segmenter(model: Model) -> Segmenter:
+    if not isinstance(model, Segmenter):
+        raise InputError("train.checkpoint_activations needs one of segkit's models. Set it to false.")
+    return model

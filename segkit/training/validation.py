@@ -6,15 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from segkit.evaluation.confusion import mean_of_present, ratio
+from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import Scores, summarise
-from segkit.evaluation.split import tally_predictions
 from segkit.evaluation.tally import Tally
 from segkit.inference import Predictor
-from segkit.inference.networks import TorchNetwork
+from segkit.inference.networks.torch import TorchNetwork
 from segkit.io.files import write_atomically
 from segkit.io.images import encode_jpeg
 from segkit.io.runs import Run
-from segkit.models import Segmenter
+from segkit.models.own import Model
 from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
 from segkit.training.plan import Plan
@@ -24,11 +24,11 @@ EXAMPLES = 3
 
 
 def validate(
-    model: Segmenter, plan: Plan, hardware: Hardware, final_in: Run | None, after_image: Callable[..., None]
+    model: Model, plan: Plan, hardware: Hardware, final_in: Run | None, after_image: Callable[..., None]
 ) -> Scores:
     """`final_in` is the run to leave the scores and example pictures in."""
     distributed.copy_from_first(model.buffers())  # without SyncBatchNorm, each process has its own statistics
-    predictor = Predictor(TorchNetwork(model, hardware), plan.card, hardware)
+    predictor = Predictor(TorchNetwork(model, hardware, plan.card.spec.bands), plan.card.spec)
     tally = tally_predictions(predictor, plan.validation, plan.labels, full=bool(final_in), keep=after_image)
     scores = summarise(tally, plan.config, plan.labels)
     if final_in:
@@ -39,13 +39,15 @@ def validate(
 
 def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: Run) -> None:
     by_image = {id: float(mean_of_present(ratio(*overlap))) for id, overlap in tally.images.items()}
-    ranked = sorted((s for s in plan.validation if not np.isnan(by_image[s.id])), key=lambda s: by_image[s.id])
-    worst = ranked[: min(EXAMPLES, len(ranked) // 2)]
+    scored = [sample for sample in plan.validation if not np.isnan(by_image[sample.id])]
+    worst_first = sorted(scored, key=lambda sample: by_image[sample.id])
+    worst = worst_first[: min(EXAMPLES, len(scored) // 2)]
+    best = worst_first[len(worst) :][::-1][:EXAMPLES]
     examples = []
-    for kind, samples in (("best", ranked[len(worst) :][::-1][:EXAMPLES]), ("worst", worst)):
+    for kind, samples in (("best", best), ("worst", worst)):
         for number, sample in enumerate(samples, 1):
             image, truth = sample.read(plan.labels)
-            picture = comparison(image, truth, predictor.predict(image), plan.labels)
+            picture = comparison(image, truth, predictor.classes(image), plan.labels)
             write_atomically(run.example(kind, number), encode_jpeg(picture), sync=False)
             examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
     write_atomically(run.scores, json.dumps({**scores, "colors": plan.labels.colors, "examples": examples}).encode())

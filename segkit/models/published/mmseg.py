@@ -13,9 +13,9 @@ from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.core.standard_labels import STANDARD_LABELS
 from segkit.io.card import Card
+from segkit.models.own import Model
 from segkit.models.published.inert_pickle import load_inert
 from segkit.models.published.mmseg_config import parse_literals, translate
-from segkit.models.segmenter import Segmenter
 from segkit.models.weights import model_with
 
 # Applied in order to each tensor's name.
@@ -47,7 +47,7 @@ _RENAMES = (
 )
 
 
-def convert_checkpoint(path: Path) -> tuple[Segmenter, Card]:
+def convert_checkpoint(path: Path) -> tuple[Model, Card]:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give a checkpoint (.pth) that mmsegmentation wrote.")
     checkpoint = load_inert(path)
@@ -66,7 +66,7 @@ def convert_checkpoint(path: Path) -> tuple[Segmenter, Card]:
     tree["model"]["aux"] = _has_standard_auxiliary_head(tensors)
     if not tree["model"]["aux"]:  # it serves only training, so any other kind can be left behind
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("aux")}
-    card = Card(parse_config(tree, path), labels)
+    card = Card.of(parse_config(tree, path), labels)
     tensors |= {"mean": torch.tensor(IMAGENET_MEAN).view(3, 1, 1), "std": torch.tensor(IMAGENET_STD).view(3, 1, 1)}
     return model_with(tensors, card, path), card
 

@@ -1,0 +1,41 @@
+"""What a stored model is, apart from how it was trained."""
+
+from typing import Any, Self
+
+from pydantic import field_validator
+
+from segkit.core.bands import Bands
+from segkit.core.labels import LabelSpace
+from segkit.core.schema import Config, ModelConfig, Scale, Section, TestConfig
+
+
+class ModelSpec(Section):
+    """All that it takes to rebuild a model and apply it to an image. A new training key does not change it."""
+
+    architecture: ModelConfig
+    labels: LabelSpace
+    bands: Bands = Bands()
+    protocol: TestConfig = TestConfig()
+    zoom: Scale = 1.0
+    """Images are resized by this factor before the model sees them."""
+    sided: bool = False
+    """Some classes are told apart by their side, so a mirrored image would get them wrong."""
+
+    @classmethod
+    def of(cls, config: Config, labels: LabelSpace) -> Self:
+        return cls(
+            architecture=config.model,
+            labels=labels,
+            protocol=config.test,
+            zoom=config.data.zoom,
+            sided=bool(config.augment.sided),
+        )
+
+    @field_validator("architecture")
+    @classmethod
+    def _without_pretrained(cls, architecture: ModelConfig) -> ModelConfig:
+        """Opening a model must never start a download, or read another file."""
+        return architecture.model_copy(update={"pretrained": False})
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"architecture": {"pretrained"}})

@@ -1,0 +1,127 @@
+"""A model's predictions, scored over a split."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from segkit.config import Config, override
+from segkit.config.recipes import Overrides
+from segkit.core.errors import InputError
+from segkit.core.labels import IGNORE, LabelSpace
+from segkit.core.spec import ModelSpec
+from segkit.data.check import check_dataset
+from segkit.data.dataset import Dataset
+from segkit.data.sample import Sample
+from segkit.evaluation.saved_masks import Submission
+from segkit.evaluation.scores import Scores, summarise
+from segkit.evaluation.split import Folder, config_for_data, open_split
+from segkit.evaluation.tally import Tally
+from segkit.inference.loading import ModelLike, OpenModel, open_model, with_protocol
+from segkit.inference.predictor import Predictor
+from segkit.io.card import Card
+from segkit.io.images import read_image
+from segkit.runtime import distributed
+from segkit.runtime.threads import map_ahead
+
+if TYPE_CHECKING:
+    from segkit.data.own import Pairs
+
+
+def evaluate(
+    model: ModelLike,
+    overrides: Overrides | Config = (),
+    *,
+    data: "Folder | Pairs | None" = None,
+    split: str | None = None,
+    submission: Folder | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    **protocol: object,
+) -> Scores:
+    """Score a model, by default on its run's validation split.
+
+    Args:
+        model: As for `load`. A module that this process trained is scored with its run's data and classes.
+        overrides: Changes to the `data` and `test` keys, as for `load_config`. Or a whole config, whose `data` and
+            `test` sections then hold.
+        data: A dataset's folder; or a torch Dataset or a list, of (image, mask).
+        split: The split of the folder to score.
+        submission: A new folder for the files that the benchmark's server takes.
+        device: As for `load`.
+        precision: As for `load`.
+        **protocol: As for `load`.
+
+    Returns:
+        What `segkit evaluate --json` prints: `miou`, `pixel_accuracy`, a row for each of the `classes`, and more.
+    """
+    opened = open_model(model, device, precision)
+    card = replace(opened.card, spec=with_protocol(opened.card.spec, protocol))
+    if isinstance(overrides, Config):
+        # What the config does not set, or leaves to `auto`, stays as it is for the model.
+        overrides = overrides.model_dump(include={"data", "test"}, exclude_unset=True)
+        overrides |= {f"test.{key}": value for key, value in protocol.items()}
+    with distributed.process_group(opened.network.device):
+        config, dataset, samples = _open_data(opened, card, overrides, data, split)
+        if len(dataset.labels) != len(card.spec.labels):
+            raise InputError(
+                f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
+                "Give the data that it was trained on, or list its classes in data.classes."
+            )
+        labels = card.spec.labels if opened.knows_its_classes else dataset.labels
+        spec = ModelSpec.of(config, labels).model_copy(update={"bands": card.spec.bands})
+        keep = None
+        if submission:
+            keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
+        tally = tally_predictions(Predictor(opened.network, spec), samples, dataset.labels, keep=keep)
+        return summarise(tally, config, labels)
+
+
+def _open_data(
+    opened: OpenModel, card: Card, overrides: Overrides, data: "Folder | Pairs | None", split: str | None
+) -> tuple[Config, Dataset, list[Sample]]:
+    if data is None or isinstance(data, str | os.PathLike):
+        config, trained = config_for_data(card, opened.run, overrides, data)
+        return config, *open_split(config, trained if opened.knows_its_classes else None, split)
+    from segkit.data.own import open_own_dataset, with_own_data
+
+    config = with_own_data(config_for_data(card, opened.run, overrides, None)[0])
+    labels = card.spec.labels if opened.knows_its_classes else None
+    if labels and card.data_config().format != "python":  # its table is of the files' values, and these are indices
+        labels = LabelSpace.of(labels.names, labels.colors)
+        config = override(config, {"data.ignore": None})
+    dataset = open_own_dataset({"val": data}, config.data, labels, fewest_classes=len(card.spec.labels))
+    check_dataset(dataset, ["val"], needed=["val"]).raise_errors()
+    return config, dataset, dataset.samples("val")
+
+
+def tally_predictions(
+    predictor: Predictor,
+    samples: Sequence[Sample],
+    labels: LabelSpace,
+    *,
+    full: bool = True,
+    keep: Callable[[Sample, np.ndarray], None] | None = None,
+) -> Tally:
+    """Each process predicts its share, and all get the total. `keep` is shown each prediction."""
+
+    def read(sample: Sample) -> tuple[Sample, np.ndarray, np.ndarray]:
+        if sample.mask is None:
+            image = read_image(sample.image)
+            return sample, image, np.full(image.shape[:2], IGNORE, np.uint8)
+        return sample, *sample.read(labels)
+
+    def tallies(share: Sequence[Sample]) -> Iterator[Tally]:
+        for sample, image, truth in map_ahead(read, share):
+            predicted = predictor.classes(image)
+            if keep:
+                keep(sample, predicted)
+            yield Tally.of(sample, truth, predicted, labels, full)
+
+    share, total = distributed.shard(samples), Tally.empty(len(labels))
+    for part in distributed.on_each(lambda: Tally.total(tallies(share), len(share), len(labels))):
+        total.add(part)
+    return total

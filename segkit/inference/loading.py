@@ -1,0 +1,85 @@
+"""From a MODEL argument to a Predictor. torch is imported only for a model that needs it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from segkit.config import override, parse_config
+from segkit.core.errors import InputError
+from segkit.core.spec import ModelSpec
+from segkit.inference.locate import ModelName, locate_model
+from segkit.inference.networks import Network
+from segkit.inference.predictor import Predictor
+from segkit.io.card import Card
+from segkit.io.runs import Run
+
+if TYPE_CHECKING:
+    from torch import nn
+
+ModelLike: TypeAlias = "ModelName | nn.Module"
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    network: Network
+    card: Card
+    run: Run | None
+    """The run that the weights belong to, which knows where their data lies."""
+    knows_its_classes: bool = True
+    """False for a module that segkit did not train, whose classes are only numbered."""
+
+
+def load(model: ModelLike, *, device: str = "auto", precision: str = "auto", **protocol: Any) -> Predictor:
+    """Make a model ready to predict.
+
+    Args:
+        model: A run folder, which means its best weights; a `.safetensors` or `.onnx` file; a `zoo/` name; or a torch
+            module, as `train` takes it.
+        device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
+        precision: `auto` for the fastest, or `fp32`, `bf16` or `fp16`.
+        **protocol: Replaces keys of the model's `test` section: `scales`, `flip`, `window`, `stride`, `fit`, `tile`.
+
+    Returns:
+        A `Predictor`.
+    """
+    opened = open_model(model, device, precision)
+    return Predictor(opened.network, with_protocol(opened.card.spec, protocol))
+
+
+def open_model(model: ModelLike, device: str, precision: str) -> OpenModel:
+    if isinstance(model, str | os.PathLike):
+        model = locate_model(model)
+        if model.suffix.lower() == ".onnx":
+            return _open_onnx(model, device, precision)
+    return _open_with_torch(model, device, precision)
+
+
+def with_protocol(spec: ModelSpec, keys: dict[str, Any]) -> ModelSpec:
+    if "window" in keys:  # the stored stride belongs to the stored window
+        keys = {"stride": None} | keys
+    stored = parse_config({"name": "segkit.load", "test": spec.protocol.model_dump()}, "The model")
+    return spec.model_copy(update={"protocol": override(stored, {"test": keys}).test})
+
+
+def _open_onnx(path: Path, device: str, precision: str) -> OpenModel:
+    from segkit.inference.networks.onnx import OnnxNetwork
+
+    if device not in ("auto", "cpu") or precision not in ("auto", "fp32"):
+        raise InputError(f"{path} runs on the CPU, in the precision of its export. Drop --device and --precision.")
+    network = OnnxNetwork(path)
+    return OpenModel(network, network.card, None)
+
+
+def _open_with_torch(source: "Path | nn.Module", device: str, precision: str) -> OpenModel:
+    from segkit.inference.networks.torch import TorchNetwork
+    from segkit.models.own import describe_module
+    from segkit.models.weights import load_weights
+    from segkit.runtime.device import Hardware
+
+    hardware = Hardware.choose(device, precision)
+    if isinstance(source, Path):
+        model, card = load_weights(source)
+        return OpenModel(TorchNetwork(model, hardware, card.spec.bands), card, Run.holding(source))
+    model, card, run = describe_module(source)
+    return OpenModel(TorchNetwork(model, hardware, card.spec.bands), card, run, knows_its_classes=run is not None)

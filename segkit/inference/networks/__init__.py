@@ -1,0 +1,45 @@
+"""The engines that turn pixels into logits. Each is imported only when a model needs it."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = Any
+"""An engine's own kind of array, which takes `@`, `+`, `/` and indexing as NumPy's does."""
+
+
+class Arrays(Protocol):
+    """The few other operations that a Predictor needs. With them, logits stay on the engine's device."""
+
+    band_elements: int
+    """How many full-size logits to make at once."""
+
+    def from_numpy(self, values: np.ndarray) -> Array:
+        """As float32."""
+
+    def to_numpy(self, values: Array) -> np.ndarray: ...
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array: ...
+
+    def softmax(self, logits: Array) -> Array:
+        """Over the classes of [K,H,W], as are the next two. Each may overwrite what it is given."""
+
+    def best_score(self, scores: Array) -> Array: ...
+
+    def best_class(self, scores: Array) -> Array:
+        """As uint8. A tie goes to the first."""
+
+
+class Network(Protocol):
+    @property
+    def arrays(self) -> Arrays: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def precision(self) -> str: ...
+
+    def __call__(self, images: np.ndarray) -> Array:
+        """Pixels [B,H,W,bands] to float32 logits [B,K,h,w], at the network's own stride."""

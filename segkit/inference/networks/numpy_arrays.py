@@ -1,0 +1,33 @@
+"""`Arrays` for an engine whose logits arrive in NumPy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class NumpyArrays:
+    band_elements = 1 << 20
+
+    def from_numpy(self, values: np.ndarray) -> np.ndarray:
+        return values.astype(np.float32)
+
+    def to_numpy(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def concatenate(self, parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+        return np.concatenate(parts, axis)
+
+    def softmax(self, logits: np.ndarray) -> np.ndarray:
+        logits -= logits.max(0)
+        odds = np.exp(logits, out=logits)
+        odds /= odds.sum(0)
+        return odds
+
+    def best_score(self, scores: np.ndarray) -> np.ndarray:
+        return scores.max(0)
+
+    def best_class(self, scores: np.ndarray) -> np.ndarray:
+        """`argmax` along a first axis is not vectorised, and these passes are."""
+        countdown = np.arange(len(scores), 0, -1, dtype=np.uint8)[:, None, None]
+        is_best = scores == scores.max(0)
+        return np.uint8(len(scores)) - (is_best * countdown).max(0)

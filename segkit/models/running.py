@@ -1,0 +1,37 @@
+"""What it takes to run a model, whether it is segkit's or the user's own."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from segkit.core.bands import Bands
+from segkit.models.acceleration import accelerate
+from segkit.models.folding import for_inference
+from segkit.models.own import Model, OwnModel
+from segkit.runtime.device import PRECISIONS, Hardware
+
+__all__ = ["Model", "as_input", "copy_for_inference", "frozen_copy", "prepare"]
+
+
+def as_input(images: Tensor, bands: Bands) -> Tensor:
+    """Pixels [B,H,W,bands] as a model's floats [B,bands,H,W]. They stay channels-last in memory."""
+    return images.permute(0, 3, 1, 2) / bands.full_scale
+
+
+def prepare(model: Model, hardware: Hardware) -> Model:
+    """Move a model to the hardware, in place. The user's own keeps its layers and its memory layout."""
+    if isinstance(model, OwnModel):
+        return model.to(hardware.device)
+    return accelerate(hardware.place(model))
+
+
+def frozen_copy(model: Model, dtype: torch.dtype = torch.float32) -> Model:
+    """For inference. Only in segkit's own models is it known which BatchNorms can be folded away."""
+    if isinstance(model, OwnModel):
+        return copy.deepcopy(model).eval().requires_grad_(False)
+    return for_inference(model, dtype)
+
+
+def copy_for_inference(model: Model, hardware: Hardware) -> Model:
+    return prepare(frozen_copy(model, PRECISIONS[hardware.precision]), hardware)

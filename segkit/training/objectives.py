@@ -1,0 +1,45 @@
+"""What a training step minimises. The step only optimises, so a new way to learn is a new Objective."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from segkit.core.bands import Bands
+from segkit.data.loading import Batch
+from segkit.models.running import as_input
+
+Outputs = dict[str, Tensor]
+Forward = Callable[[Tensor], Outputs]
+
+
+class Objective(Protocol):
+    def weight(self, batch: Batch) -> Tensor:
+        """How much there is to learn from in these samples. A step is skipped if its whole batch has 0."""
+
+    def __call__(self, forward: Forward, part: Batch, batch_weight: Tensor) -> Tensor:
+        """This part's share of the batch's loss. `batch_weight` is summed over all parts and processes."""
+
+
+class Criterion(Protocol):
+    """Compares a model's outputs with masks: the configured `Loss`, or an `OwnLoss`."""
+
+    def pixel_weights(self, masks: Tensor) -> Tensor: ...
+
+    def __call__(self, outputs: Outputs, masks: Tensor, batch_weight: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """Learning from labels: a batch's "images" against its "masks"."""
+
+    criterion: Criterion
+    bands: Bands
+
+    def weight(self, batch: Batch) -> Tensor:
+        return self.criterion.pixel_weights(batch["masks"]).sum()
+
+    def __call__(self, forward: Forward, part: Batch, batch_weight: Tensor) -> Tensor:
+        outputs = forward(as_input(part["images"], self.bands))
+        return self.criterion(outputs, part["masks"], batch_weight)
