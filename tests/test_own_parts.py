@@ -159,6 +159,23 @@ def test_a_built_model_is_stored_by_its_keys_unless_it_was_changed(tmp_path, mon
         segkit.load(tmp_path / "changed")
 
 
+def test_the_models_of_other_libraries_train_and_open_again(tmp_path):
+    import segmentation_models_pytorch as smp
+    from torchvision.models.segmentation.fcn import FCN, FCNHead
+
+    class Backbone(nn.Conv2d):
+        def forward(self, x):
+            return dict.fromkeys(("out", "aux"), super().forward(x))
+
+    of_smp = smp.Unet("tu-test_resnet", encoder_weights=None, decoder_channels=[8] * 5, classes=3)
+    of_torchvision = FCN(Backbone(3, 16, 3, 2), FCNHead(16, 3), FCNHead(16, 3))
+    before = of_torchvision.aux_classifier[0].weight.clone()
+    for number, module in enumerate((of_smp, of_torchvision)):
+        run = segkit.train(config("train.steps=2"), tmp_path / str(number), model=module, data=DATA, **ON_CPU)
+        np.testing.assert_array_equal(*(segkit.load(own, **ON_CPU).probabilities(IMAGE) for own in (run, module)))
+    assert not torch.equal(of_torchvision.aux_classifier[0].weight, before)
+
+
 class Tensors(torch.utils.data.Dataset):
     def __len__(self):
         return 3

@@ -23,7 +23,7 @@ from segkit.models.wrapper import OwnModel
 Model = Segmenter | OwnModel
 
 _factories: dict[str, Callable[[int], nn.Module]] = {}
-_skeletons: dict[Path, nn.Module] = {}
+_skeletons: dict[Path, OwnModel] = {}
 """By run folder: the modules that this process was given to train, without their weights."""
 _trained: WeakKeyDictionary[nn.Module, tuple[Card, Run]] = WeakKeyDictionary()
 
@@ -63,20 +63,20 @@ def build(architecture: ModelConfig, classes: int) -> Model:
     if not architecture.module:
         return Segmenter(architecture, classes)
     check_model(architecture)
-    return require_classes(wrap(_factories[architecture.module](classes)), classes)
+    return require_classes(_wrap(_factories[architecture.module](classes)), classes)
 
 
-def skeleton_for(run: Run | None, architecture: ModelConfig) -> nn.Module | None:
+def skeleton_for(run: Run | None, architecture: ModelConfig) -> OwnModel | None:
     """A copy of the module that this process trained in `run`. Load its weights with `assign=True`."""
     skeleton = _skeletons.get(run.folder.resolve()) if run else None
-    return copy.deepcopy(skeleton) if type(skeleton).__name__ == architecture.module else None
+    return copy.deepcopy(skeleton) if skeleton and type(skeleton.module).__name__ == architecture.module else None
 
 
 def adopt(module: nn.Module) -> tuple[Model, ModelConfig]:
     """A caller's module as a Model, and the `model` keys that describe it."""
     if type(module) is Segmenter and _is_as_built(module):
         return module, module.config
-    return wrap(module), ModelConfig(module=type(module).__name__)
+    return _wrap(module), ModelConfig(module=type(module).__name__)
 
 
 def require_classes(model: Model, classes: int) -> Model:
@@ -85,10 +85,12 @@ def require_classes(model: Model, classes: int) -> Model:
     return model
 
 
-def remember(module: nn.Module, card: Card, run: Run) -> None:
+def remember(model: Model, card: Card, run: Run) -> None:
     """Let this process open the run, and use the module with the run's classes and data."""
-    _skeletons[run.folder.resolve()] = _without_weights(module)
-    _trained[module] = card, Run(run.folder.resolve())
+    run = Run(run.folder.resolve())
+    if isinstance(model, OwnModel):
+        _skeletons[run.folder] = _without_weights(model)
+    _trained[model.module if isinstance(model, OwnModel) else model] = card, run
 
 
 def describe_module(module: nn.Module) -> tuple[Model, Card, Run | None]:
@@ -99,12 +101,12 @@ def describe_module(module: nn.Module) -> tuple[Model, Card, Run | None]:
     return model, Card.of(Config(model=architecture), LabelSpace.numbered(model.classes)), None
 
 
-def wrap(module: Any) -> OwnModel:
+def _wrap(module: Any) -> OwnModel:
     if not isinstance(module, nn.Module):
         raise InputError(f"The model is {module!r:.80}. Give an instance of a torch.nn.Module.")
     model = OwnModel(module)
     try:
-        _without_weights(module)
+        _without_weights(model)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"{type(module).__name__} cannot be copied ({str(error)[:200]}), as validation and prediction need. "
@@ -113,13 +115,13 @@ def wrap(module: Any) -> OwnModel:
     return model
 
 
-def _without_weights(module: nn.Module) -> nn.Module:
+def _without_weights(model: OwnModel) -> OwnModel:
     """A deep copy whose parameters take no memory."""
     stand_ins = {
         id(parameter): nn.Parameter(torch.empty_like(parameter, device="meta"), parameter.requires_grad)
-        for parameter in module.parameters()
+        for parameter in model.parameters()
     }
-    return copy.deepcopy(module, stand_ins)
+    return copy.deepcopy(model, stand_ins)
 
 
 def _is_as_built(model: Segmenter) -> bool:

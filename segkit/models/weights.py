@@ -1,5 +1,6 @@
 """The weights file: safetensors, with the model's card in its metadata."""
 
+import textwrap
 from pathlib import Path
 
 import torch
@@ -38,7 +39,7 @@ def model_with(tensors: dict[str, Tensor], card: Card, source: Path) -> own.Mode
     skeleton = own.skeleton_for(Run.holding(source), architecture)
     if skeleton is not None:
         load_tensors(skeleton, tensors, source, assign=True)
-        return own.wrap(skeleton).eval()
+        return skeleton.eval()
     # The user's own code may draw numbers that are not stored, so only segkit's layers skip that.
     is_all_segkits = own.is_all_segkits(architecture)
     with without_random_weights() if is_all_segkits else torch.random.fork_rng(devices=[]):
@@ -47,11 +48,11 @@ def model_with(tensors: dict[str, Tensor], card: Card, source: Path) -> own.Mode
     return model.eval()
 
 
-def load_tensors(model: torch.nn.Module, tensors: dict[str, Tensor], source: object, assign: bool = False) -> None:
+def load_tensors(model: own.Model, tensors: dict[str, Tensor], source: object, assign: bool = False) -> None:
     try:
         model.load_state_dict(tensors, assign=assign)
     except RuntimeError as error:
-        detail = " ".join(str(error).split("\n\t")[1].split())[:300]
+        detail = textwrap.shorten(str(error).partition("\n\t")[2] or str(error), 300)
         raise InputError(
             f"{source}: its tensors do not fit the model ({detail}). If that has parts of your own, give the code that "
             "it was trained with. Otherwise copy the file again."

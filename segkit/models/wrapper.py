@@ -54,10 +54,11 @@ class OwnModel(nn.Module):
         return set(parts.get("encoder", parts.get("backbone", self.module)).parameters())
 
     def state_dict(self, *arguments: Any, **options: Any) -> Any:
-        return self.module.state_dict(*arguments, **options)
+        """torch's own method, here and below: a library's may take other arguments, or rename tensors as it loads."""
+        return nn.Module.state_dict(self.module, *arguments, **options)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        return self.module.load_state_dict(state_dict, strict, assign)
+        return nn.Module.load_state_dict(self.module, state_dict, strict, assign)
 
 
 def _rounded_up(side: int, multiple: int) -> int:

@@ -23,7 +23,7 @@ class OwnParts:
     ) -> None:
         if data is not None and not (isinstance(data, tuple | list) and len(data) == 2):
             raise InputError("data= takes a pair, (train_set, val_set). For a folder, set data.root in the config.")
-        self.module, self.loss, self.data = module, loss, data
+        self.loss, self.data = loss, data
         self.model: own.Model | None = None
         self.architecture: ModelConfig | None = None
         if module is not None:
@@ -53,15 +53,16 @@ class OwnParts:
     @contextmanager
     def lending_the_model(self, card: Card, run: Run) -> Iterator[None]:
         """The caller gets the module back in evaluation mode, where it was, and with its plain layers."""
-        if self.module is None:
+        model = self.model
+        if model is None:
             yield
             return
-        device = next(self.module.parameters(), torch.empty(0)).device
+        device = next(model.parameters(), torch.empty(0)).device
         try:
             yield
         finally:
-            self.module.zero_grad()
-            self.module.to(device).eval()
-            if isinstance(self.model, Segmenter):
-                accelerate(self.model, enabled=False).to(memory_format=torch.contiguous_format)
-            own.remember(self.module, card, run)
+            model.zero_grad()
+            model.to(device).eval()
+            if isinstance(model, Segmenter):
+                accelerate(model, enabled=False).to(memory_format=torch.contiguous_format)
+            own.remember(model, card, run)
