@@ -52,7 +52,8 @@ def override(config: Config, overrides: Overrides) -> Config:
 
 
 def parse_config(tree: Tree, source: object) -> Config:
-    tree, auto = copy.deepcopy(tree), []
+    tree = copy.deepcopy(tree)
+    auto = []
     for section, name in (key.split(".") for key in AUTO_KEYS):
         if isinstance(tree.get(section), dict) and tree[section].get(name) == "auto":
             del tree[section][name]
@@ -128,15 +129,15 @@ def _read_with_bases(path: Path, children: tuple[Path, ...], done: dict[Path, Tr
         raise InputError(f"{path} is its own base. Remove the 'base:' line of {children[-1]}.")
     with path.open("rb") as file:
         text = file.read(MAX_BYTES + 1)
-    own = read_yaml(text, path)
-    if not isinstance(own, dict):
+    written = read_yaml(text, path)
+    if not isinstance(written, dict):
         raise InputError(f"{path} holds no 'key: value' lines. `segkit recipes demo` prints an example.")
-    bases = own.pop("base", None) or []
+    bases = written.pop("base", None) or []
     tree: Tree = {}
     for base in bases if isinstance(bases, list) else [bases]:
         tree = _merge(tree, _read_with_bases(_locate(str(base), path.parent).resolve(), (*children, path), done))
     version = run_format(text, path)
-    done[path] = _merge(tree, _of_a_run(own, version, path) if version else own)
+    done[path] = _merge(tree, _of_a_run(written, version, path) if version else written)
     return done[path]
 
 

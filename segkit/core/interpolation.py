@@ -34,7 +34,8 @@ class Taps(NamedTuple):
         taps, columns = self.weights[:, outputs].nonzero()
         sources = self.sources[:, outputs][taps, columns]
         weights = self.weights[:, outputs][taps, columns]
-        first, end = int(sources.min()), int(sources.max()) + 1
+        first = int(sources.min())
+        end = int(sources.max()) + 1
         matrix = np.zeros((end - first, outputs.stop - outputs.start))
         np.add.at(matrix, (sources - first, columns), weights)
         return slice(first, end), matrix

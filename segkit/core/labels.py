@@ -96,7 +96,7 @@ class LabelSpace:
         if not self._listed_colors:  # a grey mask that was saved as RGB
             return self.class_of(color[0]) if len(set(color)) == 1 else UNKNOWN
         nearest = min(self._listed_colors, key=lambda listed: math.dist(unpack(listed), color))
-        if max(abs(own - listed) for own, listed in zip(color, unpack(nearest), strict=True)) > COLOR_TOLERANCE:
+        if max(abs(found - listed) for found, listed in zip(color, unpack(nearest), strict=True)) > COLOR_TOLERANCE:
             return UNKNOWN
         return self._lookup.setdefault(value, self._lookup[nearest])
 

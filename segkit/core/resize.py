@@ -30,8 +30,8 @@ def resize_mask(mask: np.ndarray, size: Size) -> np.ndarray:
 def crop_of_scaled_mask(mask: np.ndarray, scaled: Size, corner: Size, size: Size) -> np.ndarray:
     """Each pixel takes the label under its centre, which keeps the mask in line with the image."""
     rows, columns = (
-        (2 * np.arange(start, start + count) + 1) * own // (2 * new)
-        for start, count, own, new in zip(corner, size, mask.shape, scaled, strict=True)
+        (2 * np.arange(start, start + count) + 1) * old // (2 * new)
+        for start, count, old, new in zip(corner, size, mask.shape, scaled, strict=True)
     )
     return mask[:, columns[0] : columns[-1] + 1][rows].take(columns - columns[0], axis=1)
 
@@ -41,7 +41,8 @@ def crop_of_scaled_image(image: np.ndarray, scaled: Size, corner: Size, size: Si
     step = np.divide(image.shape[:2], scaled)
     origin = (np.array(corner) + 0.5) * step - 0.5
     # warpAffine takes no image with a side over 32,767, so hand it only the part that it reads.
-    first, last = np.maximum(origin, 0).astype(int), (origin + step * size).astype(int) + 2
+    first = np.maximum(origin, 0).astype(int)
+    last = (origin + step * size).astype(int) + 2
     top, left = origin - first
     return cv2.warpAffine(
         image[first[0] : last[0], first[1] : last[1]],

@@ -31,8 +31,8 @@ def weighted_confusion(sample: Sample, predicted: np.ndarray) -> np.ndarray | No
     for instance in np.unique(instances):
         if instance // 1000 in _WITH_INSTANCES:
             index, mean_size = _WITH_INSTANCES[instance // 1000]
-            own = instances == instance
-            weighted[index, guesses[own]] += pixels[own] * mean_size / pixels[own].sum()
+            of_instance = instances == instance
+            weighted[index, guesses[of_instance]] += pixels[of_instance] * mean_size / pixels[of_instance].sum()
     return weighted[:, : len(CLASSES)]
 
 

@@ -32,7 +32,8 @@ def score(
         config = override(load_config(recipe, overrides), {"data.root": data} if data else {})
         trained = None
     dataset, samples = open_split(config, trained, split)
-    files, labels = find_predictions(Path(predictions).expanduser(), samples), dataset.labels
+    files = find_predictions(Path(predictions).expanduser(), samples)
+    labels = dataset.labels
 
     def count(sample: Sample) -> Tally:
         truth = sample.read_classes(labels)

@@ -121,7 +121,8 @@ def tally_predictions(
                 keep(sample, predicted)
             yield Tally.of(sample, truth, predicted, labels, full)
 
-    share, total = distributed.shard(samples), Tally.empty(len(labels))
+    share = distributed.shard(samples)
+    total = Tally.empty(len(labels))
     for part in distributed.on_each(lambda: Tally.total(tallies(share), len(share), len(labels))):
         total.add(part)
     return total

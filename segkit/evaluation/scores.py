@@ -28,7 +28,8 @@ def scored_classes(config: Config, labels: LabelSpace) -> np.ndarray:
 
 
 def summarise(tally: Tally, config: Config, labels: LabelSpace) -> Scores:
-    confusion, scored = tally.confusion, scored_classes(config, labels)
+    confusion = tally.confusion
+    scored = scored_classes(config, labels)
     by_class = {"iou": confusion.iou(), "accuracy": confusion.class_accuracy(), "boundary_iou": ratio(*tally.boundary)}
     scores: Scores = {
         "miou": mean_of_present(by_class["iou"][scored]),
@@ -54,7 +55,8 @@ def bootstrap_interval(tally: Tally, scored: np.ndarray) -> np.ndarray | None:
     if len(tally.images) < 2:
         return None
     overlaps = np.stack([tally.images[id][:, scored].ravel() for id in sorted(tally.images)]).astype(float)
-    rng, count = np.random.default_rng(0), len(overlaps)
+    rng = np.random.default_rng(0)
+    count = len(overlaps)
     totals = np.stack(
         [np.bincount(rng.integers(count, size=count), minlength=count) @ overlaps for _ in range(RESAMPLES)]
     )

@@ -19,7 +19,8 @@ Folder = str | os.PathLike[str]
 
 
 def open_split(config: Config, trained: Trained | None, split: str | None) -> tuple[Dataset, list[Sample]]:
-    dataset, split = open_dataset(config.data, trained), split or config.data.val_split
+    dataset = open_dataset(config.data, trained)
+    split = split or config.data.val_split
     samples = dataset.samples(split)
     for note in [*dataset.notes, *dataset.passed_over]:
         say(note)
@@ -37,7 +38,8 @@ def pointed_at_data(stored: Config, overrides: Overrides, data: Folder | None) -
     root = {"data.root": data} if data else {}
     if data and stored.data.format == "python":  # it learnt from objects, and this is a folder
         stored = override(stored, {"data.format": "custom"})
-    old_root, new_root = stored.data.root, override(override(stored, overrides), root).data.root
+    old_root = stored.data.root
+    new_root = override(override(stored, overrides), root).data.root
     is_own_folder = bool(old_root and new_root and old_root.resolve() == new_root.resolve())
     # What a person chose still holds for a folder that has only moved.
     has_moved = bool(old_root and new_root and old_root.name == new_root.name and not old_root.exists())

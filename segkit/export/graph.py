@@ -65,7 +65,9 @@ def to_onnx(model: Model, card: Card) -> onnx.ModelProto:
 @torch.no_grad()
 def check_against_torch(graph: onnx.ModelProto, model: Model, card: Card) -> float:
     """The lowest share of pixels on which the classes agree, at sizes other than the traced one."""
-    session, generator, agreements = open_session(graph), torch.Generator().manual_seed(0), []
+    session = open_session(graph)
+    generator = torch.Generator().manual_seed(0)
+    agreements = []
     for shape in CHECKED_AT:
         images = F.interpolate(torch.rand(*shape[:2], 9, 9, generator=generator), shape[2:], mode="bilinear")
         expected = model(images)

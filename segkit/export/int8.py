@@ -62,7 +62,8 @@ def quantise_and_compare(
                 reduce_range=True,  # 7-bit weights: with 8, sums saturate on processors without VNNI
                 extra_options={"CalibMovingAverage": True},
             )
-        quantised, predictors["int8"] = onnx.load(paths["int8"]), load(paths["int8"])
+        quantised = onnx.load(paths["int8"])
+        predictors["int8"] = load(paths["int8"])
 
     scored = _spread(validation, SCORED_IMAGES)
     measured: dict[str, Any] = {"images": len(scored)}

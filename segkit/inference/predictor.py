@@ -119,7 +119,8 @@ class Predictor:
 
     def _scores(self, source: Source, as_probabilities: bool) -> Iterator[tuple[slice, Array]]:
         """Bands of rows, each with its scores [K,rows,W]: the mean of the views' probabilities, or one's logits."""
-        views, arrays = list(self._views(source)), self.network.arrays
+        views = list(self._views(source))
+        arrays = self.network.arrays
         height, width = source.shape
         rows_a_band = max(arrays.band_elements // (len(self.labels) * width), FEWEST_ROWS_A_BAND)
         for rows in spans(height, rows_a_band):

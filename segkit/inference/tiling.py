@@ -35,7 +35,8 @@ class Windows:
 
     def blend(self, upsample: Taps, coarse_size: int) -> Taps:
         """From this axis of the mosaic to the same axis of the network's input."""
-        starts, index = self.starts(), np.arange(self.size)
+        starts = self.starts()
+        index = np.arange(self.size)
         weight = np.minimum(index + 1, self.size - index) if self.tapered else 1
         # Windows that overlap need taps of their own; those far enough apart take turns.
         layers = min(len(starts), -(-self.size // self.stride) + 1)
@@ -91,14 +92,17 @@ class View:
             if number not in self.strips:
                 self.strips[number] = self._strip(number)
             used = rows[strip_numbers == number]
-            first, end, top = int(used[0]), int(used[-1]) + 1, number * self.strip_height
+            first = int(used[0])
+            end = int(used[-1]) + 1
+            top = number * self.strip_height
             parts.append(self.strips[number][:, first - top : end - top])
             part_weights.append(weights[first - inputs.start : end - inputs.start])
         return self.arrays.concatenate(parts, 1), np.concatenate(part_weights)
 
     def _strip(self, number: int) -> Array:
         """One row of the mosaic, [K,h,windows*w]."""
-        top, lefts = self.down.starts()[number], self.across.starts()
+        top = self.down.starts()[number]
+        lefts = self.across.starts()
         rows = slice(top, top + self.down.size)
         batch_size = max(PIXELS_A_BATCH // (self.down.size * self.across.size), 1)
         logits: list[Array] = []

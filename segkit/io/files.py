@@ -117,12 +117,14 @@ def output_names(paths: Sequence[Path]) -> list[str]:
     groups = defaultdict(list)
     for path in paths:
         groups[path.stem.casefold()].append(path.absolute())  # some file systems ignore letter case
-    names, taken = {}, {stem for stem, group in groups.items() if len(group) == 1}
+    names = {}
+    taken = {stem for stem, group in groups.items() if len(group) == 1}
     for group in groups.values():
         if len(group) == 1:
             names[group[0]] = group[0].stem
             continue
-        shared, siblings = os.path.commonpath([path.parent for path in group]), Counter(path.parent for path in group)
+        shared = os.path.commonpath([path.parent for path in group])
+        siblings = Counter(path.parent for path in group)
         for path in sorted(group):
             extension = [path.suffix[1:]] if siblings[path.parent] > 1 else []
             name = "_".join([*path.parent.relative_to(shared).parts, path.stem, *extension])[-200:]

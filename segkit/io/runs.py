@@ -110,9 +110,11 @@ class Run:
         """Drop the lines after `step`, which training is about to write again. Returns the last step kept."""
         size = kept = 0
         for line in self._whole_lines():
-            if (at := json.loads(line)["step"]) > step:
+            logged = json.loads(line)["step"]
+            if logged > step:
                 break
-            size, kept = size + len(line), at
+            size += len(line)
+            kept = logged
         if self.metrics.exists():
             os.truncate(self.metrics, size)
         return kept

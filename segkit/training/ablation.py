@@ -136,7 +136,7 @@ def _is_finished(run: Run) -> bool:
 def _row(variant: str, runs: list[Run]) -> Row:
     scores = [json.loads(run.scores.read_text()) for run in runs]
     seconds = statistics.mean(max(record["seconds"] for record in run.read_metrics()) for run in runs)
-    return Row(variant, [100 * own["miou"] for own in scores], scores[0]["parameters"], seconds)
+    return Row(variant, [100 * of_run["miou"] for of_run in scores], scores[0]["parameters"], seconds)
 
 
 def _tabulate(rows: list[Row], folder: Path) -> str:

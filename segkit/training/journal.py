@@ -9,7 +9,8 @@ from segkit.io.runs import Run
 class Journal:
     def __init__(self, run: Run, step: int, tensorboard: bool) -> None:
         """Opens the record as it stood at `step`."""
-        self.run, self.last_step = run, run.rewind_metrics(step)
+        self.run = run
+        self.last_step = run.rewind_metrics(step)
         validated = (record for record in run.read_metrics() if record.get("miou") is not None)
         self.best = max(validated, key=lambda record: record["miou"], default=None)
         self.board = None

@@ -42,7 +42,9 @@ class Loss:
 
     def __call__(self, outputs: dict[str, Tensor], masks: Tensor, batch_weight: Tensor) -> Tensor:
         """`batch_weight` is the sum of `pixel_weights` over the whole batch, on all processes."""
-        config, weights, share = self.config, self.pixel_weights(masks), len(masks) / self.batch_size
+        config = self.config
+        weights = self.pixel_weights(masks)
+        share = len(masks) / self.batch_size
         divisor = batch_weight.clamp(min=1e-12) if config.divisor == "valid" else masks.numel() / share
         total = weights.new_zeros(())
         for name, output in outputs.items():

@@ -27,7 +27,8 @@ class OwnLoss:
 
     def __init__(self, function: LossFunction, config: Config, device: torch.device) -> None:
         self.function = function.to(device) if isinstance(function, nn.Module) else function
-        self.config, self.ignore_index = config, _ignore_index(function)
+        self.config = config
+        self.ignore_index = _ignore_index(function)
 
     def pixel_weights(self, masks: Tensor) -> Tensor:
         return (masks != IGNORE).float()

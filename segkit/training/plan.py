@@ -91,7 +91,8 @@ def make_plan(config: Config, parts: OwnParts, hardware: Hardware, resumed: Trai
 
 
 def _check_batch(config: Config) -> None:
-    train, processes = config.train, distributed.world_size()
+    train = config.train
+    processes = distributed.world_size()
     parts = processes * train.accumulate
     if train.batch_size % parts:
         raise InputError(

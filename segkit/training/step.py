@@ -78,7 +78,8 @@ class Learner:
         if self.config.compile:
             self.network.compile()
 
-        pretrained, classifiers = model.pretrained_parameters(), model.classifiers().values()
+        pretrained = model.pretrained_parameters()
+        classifiers = model.classifiers().values()
         self.optimizers = build_optimizers(model, self.config, pretrained, classifiers)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
@@ -155,7 +156,8 @@ class Learner:
     def _compute_gradients(self, batch: Batch, batch_weight: Tensor) -> Tensor:
         """Leave the whole batch's gradient on the parameters. Returns this process's share of the loss."""
         self.model.zero_grad()
-        count, processes = self.config.accumulate, distributed.world_size()
+        count = self.config.accumulate
+        processes = distributed.world_size()
         total = batch_weight.new_zeros(())
         for number in range(count):
             part = {name: tensor.chunk(count)[number] for name, tensor in batch.items()}

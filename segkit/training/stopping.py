@@ -14,7 +14,8 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 
     After that, Ctrl-C ends the program at once, without saving. In a notebook it ends only the cell.
     """
-    signalled, launcher = threading.Event(), os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
+    signalled = threading.Event()
+    launcher = os.getppid() if "TORCHELASTIC_RUN_ID" in os.environ else None
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
 
     def request_stop(*_: object) -> None:

@@ -26,7 +26,8 @@ class Attention:
         from matplotlib.figure import Figure
 
         height, width = self.image.shape[:2]
-        rows, columns = -(-(len(self.maps) + 1) // PANELS_A_ROW), min(len(self.maps) + 1, PANELS_A_ROW)
+        rows = -(-(len(self.maps) + 1) // PANELS_A_ROW)
+        columns = min(len(self.maps) + 1, PANELS_A_ROW)
         tall = 3.3 * min(max(height / width, 0.5), 1.5) + 0.4
         figure = Figure((4 * columns, tall * rows), layout="constrained")
         grey = cv2.cvtColor(self.image, cv2.COLOR_RGB2GRAY)

@@ -38,7 +38,8 @@ def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace) -> np.ndarr
 
 def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray:
     size = min(max(width // 60, 10), 96)
-    line, gap = round(1.5 * size), size // 2
+    line = round(1.5 * size)
+    gap = size // 2
     names = {index: _legend_name(labels, index) for index in classes}
     x, y, places = gap, gap, {}
     for index, name in names.items():

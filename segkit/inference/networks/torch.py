@@ -44,8 +44,10 @@ class TorchArrays:
 class TorchNetwork:
     def __init__(self, model: Model, hardware: Hardware, bands: Bands | None = None) -> None:
         self.model = copy_for_inference(model, hardware)
-        self.hardware, self.bands = hardware, bands or Bands()
-        self.device, self.precision = str(hardware.device), hardware.precision
+        self.hardware = hardware
+        self.bands = bands or Bands()
+        self.device = str(hardware.device)
+        self.precision = hardware.precision
         self.arrays = TorchArrays(hardware.device)
 
     @torch.no_grad()

@@ -51,7 +51,8 @@ def curve(runs: Sequence[Summary], key: str, label: str, factor: float = 1) -> b
 @mpl.rc_context(STYLE)  # type: ignore[arg-type]
 def confusion(run: Summary) -> bytes:
     """Of many classes, those with the most wrong pixels."""
-    shares, rows = run.confusion_shares(), list(run.by_name().values())
+    shares = run.confusion_shares()
+    rows = list(run.by_name().values())
     wrong = (1 - shares.diagonal()) * [row["pixels"] for row in rows]
     shown = np.sort(np.argsort(-wrong)[:MOST_CLASSES])
     shares = shares[np.ix_(shown, shown)]

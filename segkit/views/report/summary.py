@@ -47,7 +47,8 @@ class Summary:
         return counts / np.maximum(counts.sum(1, keepdims=True), 1)
 
     def worst_confusions(self) -> list[tuple[str, str, float]]:
-        shares, names = self.confusion_shares(), list(self.by_name())
+        shares = self.confusion_shares()
+        names = list(self.by_name())
         np.fill_diagonal(shares, 0)
         pairs = (divmod(int(index), len(names)) for index in np.argsort(-shares, axis=None)[:CONFUSIONS_NAMED])
         return [(names[true], names[taken], shares[true, taken]) for true, taken in pairs if shares[true, taken]]
