@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 import torch
 import torch.nn.functional as F
+from devices import as_reference, on_every_device, true_float32, widest_float  # noqa: F401
 from generated import enliven
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -134,37 +135,40 @@ BLOCKS = {
 }
 
 
-def live(name):
+def live(name, device="cpu"):
     block = enliven(BLOCKS[name][0]()).eval()
     if isinstance(block, NonLocal):  # its small first weights give nearly even attention
         for parameter in block.parameters():
             torch.nn.init.normal_(parameter, std=0.25)
-    return block
+    return block.to(device)
 
 
 def gradients(y, cotangent, x, block):
-    return torch.autograd.grad(y, [x, *block.parameters()], cotangent.to(y.dtype), materialize_grads=True)
+    return torch.autograd.grad(y, [x, *block.parameters()], cotangent.to(y.dtype).to(y.device), materialize_grads=True)
 
 
+@on_every_device
 @pytest.mark.parametrize("size", [(1, 1), (1, 6), (5, 1), (3, 5)])
 @pytest.mark.parametrize("name", BLOCKS)
-def test_outputs_and_gradients_match_the_formula(name, size):
+def test_outputs_and_gradients_match_the_formula(name, size, device):
     block, x = live(name).double(), (0.5 * torch.randn(2, C, *size, dtype=torch.float64)).requires_grad_()
     expected = torch.stack([BLOCKS[name][1](block, image) for image in x])
     cotangent = torch.randn_like(expected)
     wanted = [expected, *gradients(expected, cotangent, x, block)]
     assert size == (1, 1) or not torch.allclose(expected, x)
-    for (dtype, tolerance), layout in product(((torch.float64, 1e-10), (torch.float32, 2e-4)), LAYOUTS):
-        own = copy.deepcopy(block).to(dtype)
-        given = x.detach().to(dtype, memory_format=layout).requires_grad_()
-        y = own(given)
-        for actual, want in zip([y, *gradients(y, cotangent, given, own)], wanted, strict=True):
-            torch.testing.assert_close(actual.double(), want, rtol=tolerance, atol=tolerance)
+    for dtype, layout in product({widest_float(device), torch.float32}, LAYOUTS):
+        own = copy.deepcopy(block).to(dtype).to(device)
+        given = x.detach().to(dtype, memory_format=layout).to(device).requires_grad_()
+        y, tolerance = own(given), 1e-10 if dtype == torch.float64 else 2e-4
+        actual = as_reference([y, *gradients(y, cotangent, given, own)])
+        torch.testing.assert_close(actual, wanted, rtol=tolerance, atol=tolerance)
 
 
+@on_every_device
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_criss_cross_has_second_derivatives(layout):
-    block, x = live("criss-cross"), (0.5 * torch.randn(1, C, 3, 4)).contiguous(memory_format=layout).requires_grad_()
+def test_criss_cross_has_second_derivatives(layout, device):
+    block = live("criss-cross", device)
+    x = (0.5 * torch.randn(1, C, 3, 4)).to(device, memory_format=layout).requires_grad_()
 
     def second(y):
         return torch.autograd.grad(torch.autograd.grad(y.square().sum(), x, create_graph=True)[0].square().sum(), x)
@@ -172,45 +176,53 @@ def test_criss_cross_has_second_derivatives(layout):
     torch.testing.assert_close(second(block(x)), second(criss_cross(block, x[0])), atol=1e-3, rtol=1e-3)
 
 
+@on_every_device
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_sca_follows_its_state(variant):
+def test_sca_follows_its_state(variant, device):
     block, x, h = SCA(C, variant, state_size=7).double(), torch.randn(2, C, 3, 5).double(), torch.randn(2, 7).double()
-    torch.testing.assert_close(block(x, h), torch.stack([sca(variant)(block, *one) for one in zip(x, h, strict=True)]))
+    expected = torch.stack([sca(variant)(block, *one) for one in zip(x, h, strict=True)])
+    assert torch.autograd.gradcheck(lambda h: block(x, h), h.clone().requires_grad_(), fast_mode=True)
+    block, x, h = (part.to(widest_float(device)).to(device) for part in (block, x, h))
+    torch.testing.assert_close(block(x, h).cpu(), expected.to(x.dtype))
     assert not torch.allclose(block(x, h), block(x))
-    assert torch.autograd.gradcheck(lambda h: block(x, h), h.requires_grad_(), fast_mode=True)
 
 
-def test_one_state_guides_every_layer():
-    block, x, h = StackedSCA(C, state_size=7).eval(), torch.randn(2, C, 3, 5), torch.randn(2, 7)
+@on_every_device
+def test_one_state_guides_every_layer(device):
+    block = StackedSCA(C, state_size=7).eval().to(device)
+    x, h = torch.randn(2, C, 3, 5).to(device), torch.randn(2, 7).to(device)
     torch.testing.assert_close(block(x, h), block.layers[1](block.between[0](block.layers[0](x, h)), h))
 
 
+@on_every_device
 @pytest.mark.parametrize("low_input", [False, True])
 @pytest.mark.parametrize("name", BLOCKS)
-def test_autocast_stays_close(name, low_input):
-    block, x = live(name), torch.randn(2, C, 9, 11).bfloat16().float().requires_grad_()
+def test_autocast_stays_close(name, low_input, device):
+    block, x = live(name, device), torch.randn(2, C, 9, 11).bfloat16().float().to(device).requires_grad_()
     expected, cotangent = block(x), torch.randn(x.shape)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         y = block(x.bfloat16() if low_input else x)
     assert (y - expected).norm() < 0.04 * expected.norm()
     (actual, *_), (wanted, *_) = gradients(y, cotangent, x, block), gradients(expected, cotangent, x, block)
     assert (actual - wanted).norm() < 0.12 * wanted.norm()
 
 
+@on_every_device
 @pytest.mark.parametrize("recurrence", [1, 2])
-def test_one_pass_sees_the_cross_and_two_see_everything(recurrence):
-    block, x = enliven(CrissCross(C, recurrence)), torch.randn(1, C, 5, 7, requires_grad=True)
+def test_one_pass_sees_the_cross_and_two_see_everything(recurrence, device):
+    block, x = enliven(CrissCross(C, recurrence)).to(device), torch.randn(1, C, 5, 7).to(device).requires_grad_()
     block(x)[0, :, 1, 4].sum().backward()
     expected = (torch.arange(5)[:, None] == 1) | (torch.arange(7) == 4) | (recurrence == 2)
-    assert torch.equal(x.grad[0].abs().sum(0) > 0, expected)
+    assert torch.equal(x.grad[0].abs().sum(0).cpu() > 0, expected)
     reach = block.attends(x, 1, 4)[f"pass {recurrence}"]
-    assert torch.equal(reach > 0, expected)
+    assert torch.equal(reach.cpu() > 0, expected)
     assert reach.sum().item() == pytest.approx(1)
 
 
+@on_every_device
 @pytest.mark.parametrize("name", ["criss-cross once", "position", *MODES])
-def test_the_map_that_is_shown_is_the_one_that_is_used(name):
-    block, x = live(name), torch.randn(1, C, 4, 6)
+def test_the_map_that_is_shown_is_the_one_that_is_used(name, device):
+    block, x = live(name, device), torch.randn(1, C, 4, 6).to(device)
     (weights,) = block.attends(x, 3, 2).values()
     is_non_local = isinstance(block, NonLocal)
     mixed = ((block.g if is_non_local else block.value)(x) * weights).sum((2, 3), keepdim=True)
@@ -218,24 +230,27 @@ def test_the_map_that_is_shown_is_the_one_that_is_used(name):
     torch.testing.assert_close(block(x)[0, :, 3, 2], x[0, :, 3, 2] + added.flatten(), atol=1e-4, rtol=1e-4)
 
 
+@on_every_device
 @pytest.mark.parametrize("name", ["se", "cbam", "sca C-S", "sca S-C"])
-def test_the_gates_that_are_shown_are_the_ones_that_are_used(name):
-    block, x = live(name), torch.randn(1, C, 4, 6)
+def test_the_gates_that_are_shown_are_the_ones_that_are_used(name, device):
+    block, x = live(name, device), torch.randn(1, C, 4, 6).to(device)
     gates = block.attends(x, 0, 0)
     torch.testing.assert_close(block(x), x * gates["channel gate"][:, None, None] * gates.get("spatial gate", 1))
 
 
+@on_every_device
 @pytest.mark.parametrize("block", [CrissCross, PositionAttention])
-def test_a_hook_on_a_projection_is_called(block):
-    block, x = enliven(block(C)), torch.randn(1, C, 3, 4)
+def test_a_hook_on_a_projection_is_called(block, device):
+    block, x = enliven(block(C)).to(device), torch.randn(1, C, 3, 4).to(device)
     block.value.register_forward_hook(lambda layer, inputs, value: 0 * value)
     assert torch.equal(block(x), x)
 
 
+@on_every_device
 @pytest.mark.parametrize("block", [CrissCross, NonLocal, PositionAttention, ChannelAttention])
-def test_a_new_residual_block_is_the_identity(block):
-    x = torch.randn(2, C, 3, 4)
-    assert torch.equal(block(C)(x), x)
+def test_a_new_residual_block_is_the_identity(block, device):
+    x = torch.randn(2, C, 3, 4).to(device)
+    assert torch.equal(block(C).to(device)(x), x)
 
 
 class LargestTensor(TorchDispatchMode):
@@ -248,9 +263,10 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
+@on_every_device
 @pytest.mark.parametrize("name", BLOCKS)
-def test_no_matrix_of_all_positions(name):
-    block, x = live(name), torch.randn(1, C, 64, 64, requires_grad=True)
+def test_no_matrix_of_all_positions(name, device):
+    block, x = live(name, device), torch.randn(1, C, 64, 64).to(device).requires_grad_()
     with LargestTensor() as largest:
         block(x).sum().backward()
-    assert x.numel() <= largest.elements <= (64 * 64) ** 2 // 8
+    assert x.numel() <= largest.elements <= (64 * 64) ** 2 // (8 if device == "cpu" else 4)  # a GPU's chunks are larger

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from segkit.ops import criss_cross, cross_entropy
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.device
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -42,7 +43,7 @@ def test_criss_cross(shape, depth, channels, sharpness, dtype):
     row, column = position // shape[2], position % shape[2]
     in_cross = (row[:, None] == row) | (column[:, None] == column)
     expected = ((q @ k.mT).masked_fill(~in_cross, -torch.inf).softmax(-1) @ v).view(value.shape).to(dtype)
-    actual = criss_cross.criss_cross_attention(*inputs)
+    actual = criss_cross.criss_cross_attention(*(tensor.permute(0, 3, 1, 2) for tensor in inputs)).permute(0, 2, 3, 1)
     tolerance = 1e-3 if dtype == torch.float32 else 1e-2
     results = [[y, *torch.autograd.grad(y, inputs, cotangent)] for y in (actual, expected)]
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)

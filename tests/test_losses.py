@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from devices import assert_same_with_gradient, on_every_device, widest_float
 
 import segkit
 from segkit.core.errors import InputError
@@ -19,9 +20,10 @@ def batch():
     return (2 * torch.randn(2, 3, 4, 6)).requires_grad_(), masks
 
 
-def loss_of(config, outputs, masks, weights=(1.0, 1.0, 1.0)):
-    loss = Loss(config, torch.tensor(weights), torch.device("cpu"))
-    return loss(outputs, masks, loss.pixel_weights(masks).sum())
+def loss_of(config, device, outputs, masks, weights=(1.0, 1.0, 1.0)):
+    loss, masks = Loss(config, torch.tensor(weights), torch.device(device)), masks.to(device)
+    outputs = {name: output.to(device) for name, output in outputs.items()}
+    return loss(outputs, masks, loss.pixel_weights(masks).sum()).cpu()
 
 
 def plain(logits, masks, **options):
@@ -30,28 +32,32 @@ def plain(logits, masks, **options):
     )
 
 
-def test_outputs_and_classes_are_weighted(tiny, batch):
+@on_every_device
+def test_outputs_and_classes_are_weighted(tiny, batch, device):
     (logits, masks), weights = batch, (0.5, 2.0, 1.0)
     outputs = {"main": logits, "aux": logits * 2, "position": logits * 3, "channel": -logits}
     terms = [plain(output, masks, weight=torch.tensor(weights)) for output in outputs.values()]
-    torch.testing.assert_close(loss_of(tiny(), outputs, masks, weights), sum(terms) - 0.6 * terms[1])
+    torch.testing.assert_close(loss_of(tiny(), device, outputs, masks, weights), sum(terms) - 0.6 * terms[1])
 
 
-def test_the_published_divisor_counts_ignored_pixels(tiny, batch):
-    actual = loss_of(tiny("loss.divisor=all"), {"main": batch[0]}, batch[1])
+@on_every_device
+def test_the_published_divisor_counts_ignored_pixels(tiny, batch, device):
+    actual = loss_of(tiny("loss.divisor=all"), device, {"main": batch[0]}, batch[1])
     torch.testing.assert_close(actual, plain(*batch, reduction="none").mean())
 
 
+@on_every_device
 @pytest.mark.parametrize("least", [5, 260, 100_000])
-def test_ohem_averages_over_the_hard_pixels(tiny, batch, least):
+def test_ohem_averages_over_the_hard_pixels(tiny, batch, least, device):
     losses = plain(*batch, reduction="none")[batch[1] != 255]
     probability = (-losses).exp()
     threshold = max(0.7, probability.sort().values[min(2 * least, len(losses)) - 1])
-    actual = loss_of(tiny("loss.ohem=true", f"loss.ohem_min_kept={least}"), {"main": batch[0]}, batch[1])
+    actual = loss_of(tiny("loss.ohem=true", f"loss.ohem_min_kept={least}"), device, {"main": batch[0]}, batch[1])
     torch.testing.assert_close(actual, losses[probability <= threshold].mean())
 
 
-def test_dice_and_lovasz_mix_in(tiny, batch):
+@on_every_device
+def test_dice_and_lovasz_mix_in(tiny, batch, device):
     logits, masks = batch
     p = F.interpolate(logits, (16, 24), mode="bilinear").softmax(1).permute(0, 2, 3, 1)[masks != 255]
     truth = F.one_hot(masks[masks != 255].long()).float()
@@ -60,20 +66,23 @@ def test_dice_and_lovasz_mix_in(tiny, batch):
     hits = truth.gather(0, order)
     jaccard = 1 - (hits.sum(0) - hits.cumsum(0)) / (hits.sum(0) + (1 - hits).cumsum(0))
     lovasz = (errors * jaccard.diff(dim=0, prepend=torch.zeros(1, 3))).sum(0).mean()
-    actual = loss_of(tiny("loss.cross_entropy=0.5", "loss.dice=2", "loss.lovasz=3"), {"main": logits}, masks)
+    actual = loss_of(tiny("loss.cross_entropy=0.5", "loss.dice=2", "loss.lovasz=3"), device, {"main": logits}, masks)
     torch.testing.assert_close(actual, 0.5 * plain(*batch) + 2 * dice + 3 * lovasz)
 
 
-def test_a_part_of_the_batch_with_nothing_labelled_adds_nothing(tiny, batch):
-    loss = Loss(tiny("loss.dice=1", "loss.lovasz=1", "loss.ohem=true"), torch.ones(3), torch.device("cpu"))
-    total = loss({"main": batch[0], "embedding": batch[0]}, torch.full_like(batch[1], 255), torch.tensor(10.0))
+@on_every_device
+def test_a_part_of_the_batch_with_nothing_labelled_adds_nothing(tiny, batch, device):
+    loss = Loss(tiny("loss.dice=1", "loss.lovasz=1", "loss.ohem=true"), torch.ones(3), torch.device(device))
+    logits, masks = batch[0].to(device), torch.full_like(batch[1], 255).to(device)
+    total = loss({"main": logits, "embedding": logits}, masks, torch.tensor(10.0, device=device))
     total.backward()
     assert total == 0
     assert not batch[0].grad.any()
 
 
+@on_every_device
 @pytest.mark.parametrize("values", [[0, 2, 5, 255], [4]])
-def test_the_category_consistent_loss_follows_its_formula(values):
+def test_the_category_consistent_loss_follows_its_formula(values, device):
     masks = torch.tensor(values, dtype=torch.uint8)[torch.randint(len(values), (2, 5, 7))]
     embedding = (torch.randn(2, 16, 5, 7, dtype=torch.float64) * 0.5 * torch.rand(2, 1, 5, 7)).requires_grad_()
     groups = [embedding.permute(0, 2, 3, 1)[masks == value] for value in values if value != 255]
@@ -89,10 +98,10 @@ def test_the_category_consistent_loss_follows_its_formula(values):
     expected = (sum(variance) + 0.001 * sum(mean.norm() for mean in means)) / len(means) + sum(apart) / max(
         len(apart), 1
     )
-    actual = category_consistent_loss(embedding, masks)
-    torch.testing.assert_close(actual, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, embedding) for loss in (actual, expected)))
-    zeros = torch.zeros(2, 16, 5, 7, requires_grad=True)
+    given, masks = embedding.detach().to(widest_float(device)).to(device).requires_grad_(), masks.to(device)
+    actual = category_consistent_loss(given, masks)
+    assert_same_with_gradient(actual, given, expected, embedding)
+    zeros = torch.zeros(2, 16, 5, 7, device=device, requires_grad=True)
     assert torch.autograd.grad(category_consistent_loss(zeros, masks), zeros)[0].isfinite().all()
 
 

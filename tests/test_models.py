@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import segmentation_models_pytorch as smp
 import timm
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,8 @@ from safetensors.torch import load_file, save_file
 import segkit
 from segkit.core.errors import InputError
 from segkit.io.card import read_card
-from segkit.models import resnet
-from segkit.models.baselines import DECODERS
+from segkit.models.acceleration import accelerate
+from segkit.models.blocks import SMP_DECODERS
 from segkit.models.folding import for_inference
 from segkit.models.weights import load_weights, save_weights
 
@@ -67,7 +68,7 @@ def test_one_tiny_batch_is_overfitted(options):
     assert (model(images).argmax(1) == target).float().mean() > 0.9
 
 
-@pytest.mark.parametrize("head", DECODERS)
+@pytest.mark.parametrize("head", SMP_DECODERS)
 def test_baselines_take_any_size_and_fold(head):
     model, images = enliven(segkit.build_model("resnet10t", head, num_classes=4)).eval(), torch.rand(1, 3, 37, 70)
     with torch.no_grad():
@@ -80,6 +81,7 @@ def test_a_local_file_gives_torchvisions_dilated_resnet(tmp_path):
     theirs = enliven(torchvision.models.resnet50(replace_stride_with_dilation=[False, True, True])).eval()
     torch.save(theirs.state_dict(), tmp_path / "r50.pth")
     model = segkit.build_model("resnet50", "fcn", num_classes=2, pretrained=tmp_path / "r50.pth").eval()
+    accelerate(model)
     images = torch.rand(1, 3, 256, 256)  # large enough for Winograd
     normalised = torchvision.transforms.functional.normalize(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     with torch.no_grad():
@@ -116,7 +118,7 @@ def test_the_coarse_phase_is_the_stride_16_network(encoder):
     )
     coarse.load_state_dict(fine.state_dict())
     before = fine(images)
-    with resnet.at_stride_16(fine.encoder):
+    with fine.coarser():
         assert torch.equal(fine(images), coarse(images))
     assert torch.equal(fine(images), before)
 
@@ -171,3 +173,32 @@ def test_weights_files_that_cannot_be_used_say_why(tmp_path):
     for name, message in {"cut": "not a whole", "foreign": "not written by segkit", "later": "Upgrade"}.items():
         with pytest.raises(InputError, match=f"{name} .*{message}"):
             segkit.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "head"),
+    [("resnet10t", "fcn"), ("convnext_atto", "fcn"), ("resnet10t", "deeplabv3"), ("convnext_atto", "unet")],
+)
+def test_an_encoder_describes_its_feature_maps(encoder, head):
+    model = segkit.build_model(encoder, head, num_classes=2, detail=True).eval()
+    shapes = [tuple(feature.shape[1:3]) for feature in model.features(torch.rand(1, 3, 64, 64))]
+    described = zip(model.encoder_adapter.channels, model.encoder_adapter.strides, strict=True)
+    assert shapes == [(channels, 64 // stride) for channels, stride in described]
+
+
+def test_padding_is_cut_from_outputs_at_any_stride():
+    model, images = segkit.build_model("test_resnet", "fcn", num_classes=2).train(), torch.rand(2, 3, 33, 70)
+    unpadded = {name: output.shape for name, output in model.outputs(images).items()}
+    model.encoder_adapter.side_multiple = 32
+    assert model.features(images)[-1].shape[2:] == (8, 12)
+    assert {name: output.shape for name, output in model.outputs(images).items()} == unpadded
+
+
+@pytest.mark.parametrize("head", ["pspnet", "upernet"])
+def test_pyramid_pooling_gives_smps_result_without_the_operator_that_mps_lacks(head):
+    model, images = enliven(segkit.build_model("resnet10t", head, num_classes=4)).eval(), torch.rand(1, 3, 160, 224)
+    theirs = smp.create_model(head, "tu-resnet10t", encoder_weights=None, classes=4).eval()
+    theirs.decoder.load_state_dict(model.head.decoder.state_dict())
+    features = model.features(images)
+    torch.testing.assert_close(model.head.decoder(features), theirs.decoder(features), atol=1e-4, rtol=1e-4)
+    assert {m.output_size for m in model.modules() if type(m) is torch.nn.AdaptiveAvgPool2d} <= {1, (1, 1)}

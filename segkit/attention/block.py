@@ -2,8 +2,6 @@
 
 from torch import Tensor, nn
 
-from segkit.ops.layout import as_map
-
 
 class AttentionBlock(nn.Module):
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
@@ -11,12 +9,6 @@ class AttentionBlock(nn.Module):
         return {}
 
 
-def projection(channels: int, to: int) -> nn.Conv2d:
-    return nn.Conv2d(channels, max(to, 1), 1)
-
-
-def plus(new: Tensor, x: Tensor) -> Tensor:
-    """x [B,C,H,W] plus a result that is [B,H,W,C] or [B,N,C]. On a CPU, where no op keeps its result, in its place."""
-    if new.is_cpu and new.dtype == x.dtype:
-        return as_map(new.add_(x.permute(0, 2, 3, 1).reshape(new.shape)), x)
-    return x + as_map(new, x)
+def projection(channels: int, out_channels: int) -> nn.Conv2d:
+    """A 1x1 convolution, to at least one channel."""
+    return nn.Conv2d(channels, max(out_channels, 1), 1)

@@ -1,9 +1,8 @@
 import torch
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, plus, projection
+from segkit.attention.block import AttentionBlock, projection
 from segkit.ops.criss_cross import criss_cross_attention, criss_cross_weights
-from segkit.ops.projection import project
 
 
 class CrissCross(AttentionBlock):
@@ -25,22 +24,28 @@ class CrissCross(AttentionBlock):
 
     def forward(self, x: Tensor) -> Tensor:
         for _ in range(self.recurrence):
-            x = self._one_pass(x)
+            q, k, v = self.query(x), self.key(x), self.value(x)
+            x = x + self.gamma * criss_cross_attention(q, k, v)
         return x
-
-    def _one_pass(self, x: Tensor) -> Tensor:
-        query, key, value, x = project(x, self.query, self.key, self.value, gain=self.gamma)
-        return plus(criss_cross_attention(query, key, value), x)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         """After n passes: the last pass's weights, followed back through the earlier ones to the block's input."""
         passes, maps = [], {}
         for count in range(1, self.recurrence + 1):
-            passes.append(criss_cross_weights(*project(x, self.query, self.key)[:2]))
-            reach = passes[0][0].new_zeros(x.shape[2:])
-            reach[row, column] = 1
-            for in_row, in_column in reversed(passes):
-                reach = torch.einsum("hw,hwv->hv", reach, in_row[0]) + torch.einsum("hw,hwu->uw", reach, in_column[0])
-            maps[f"pass {count}"] = reach
-            x = self._one_pass(x)
+            q, k, v = self.query(x), self.key(x), self.value(x)
+            passes.append(criss_cross_weights(q, k))
+            maps[f"pass {count}"] = _follow_back(passes, row, column)
+            x = x + self.gamma * criss_cross_attention(q, k, v)
         return maps
+
+
+def _follow_back(passes: list[tuple[Tensor, Tensor]], row: int, column: int) -> Tensor:
+    """[H,W]: how much of one position's result comes from each position of the first pass's input."""
+    row_weights = passes[0][0]
+    share = row_weights.new_zeros(row_weights.shape[1:3])
+    share[row, column] = 1
+    for row_weights, column_weights in reversed(passes):
+        along_rows = torch.einsum("hw,hwv->hv", share, row_weights[0])
+        along_columns = torch.einsum("hw,hwu->uw", share, column_weights[0])
+        share = along_rows + along_columns
+    return share

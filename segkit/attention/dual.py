@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from segkit.attention.block import AttentionBlock, plus, projection
+from segkit.attention.block import AttentionBlock, projection
 from segkit.ops.global_attention import softmax_attention
-from segkit.ops.hardware import at_least_float32, without_autocast
 from segkit.ops.layout import as_map, as_positions
-from segkit.ops.projection import project
+from segkit.ops.precision import at_least_float32, without_autocast
 
 
 class PositionAttention(AttentionBlock):
@@ -24,8 +23,8 @@ class PositionAttention(AttentionBlock):
         self.gamma = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value, x = project(x, self.query, self.key, self.value, gain=self.gamma)
-        return plus(softmax_attention(query.flatten(1, 2), key.flatten(1, 2), value.flatten(1, 2)), x)
+        q, k, v = self.query(x), self.key(x), self.value(x)
+        return x + self.gamma * softmax_attention(q, k, v)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         energy = as_positions(self.key(x))[0] @ self.query(x)[0, :, row, column]
@@ -48,15 +47,16 @@ class ChannelAttention(AttentionBlock):
 
     def forward(self, x: Tensor) -> Tensor:
         positions = as_positions(x)
-        return x + self.gamma * as_map(positions @ self._weights(positions).to(x.dtype).mT, x)
+        weights = self._weights(positions).to(x.dtype)
+        return x + self.gamma * as_map(positions @ weights.mT, x)
 
     def _weights(self, positions: Tensor) -> Tensor:
         with without_autocast(positions):  # a sum over all positions is too large for 16 bits
             positions = at_least_float32(positions)
-            return (self.sign * (positions.mT @ positions)).softmax(-1)
+            energy = positions.mT @ positions
+            return (self.sign * energy).softmax(-1)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         """The channels that are drawn on, by each channel in proportion to its strength at this position."""
-        return {
-            "channel": nn.functional.normalize(x[0, :, row, column].abs(), 1, 0) @ self._weights(as_positions(x))[0]
-        }
+        strengths = nn.functional.normalize(x[0, :, row, column].abs(), p=1, dim=0)
+        return {"channel": strengths @ self._weights(as_positions(x))[0]}

@@ -3,10 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from segkit.attention.block import AttentionBlock, projection
-from segkit.ops.bottleneck import add_normalised
-from segkit.ops.global_attention import linear_attention, rectified_sum_attention, softmax_attention
-from segkit.ops.layout import as_map, as_positions
-from segkit.ops.projection import project
+from segkit.ops.global_attention import non_local_attention
 
 MODES = ("gaussian", "embedded_gaussian", "dot_product", "concatenation")
 
@@ -42,38 +39,32 @@ class NonLocal(AttentionBlock):
         self.theta = nn.Identity() if mode == "gaussian" else _small_projection(channels, width)
         self.phi = nn.Identity() if mode == "gaussian" else _small_projection(channels, width)
         self.g = _small_projection(channels, width)
-        if mode == "concatenation":
-            self.w = nn.Parameter(0.01 * torch.randn(2, width))
+        self.w = nn.Parameter(0.01 * torch.randn(2, width)) if mode == "concatenation" else None
         norm = nn.BatchNorm2d(channels)
         nn.init.zeros_(norm.weight)
         self.out = nn.Sequential(nn.Conv2d(width, channels, 1, bias=False), norm)
 
     def forward(self, x: Tensor) -> Tensor:
-        *projected, x = project(x, self.theta, self.phi, self.g)
-        theta, phi, g = (result.permute(0, 3, 1, 2) for result in projected)
-        theta, phi, g = map(as_positions, (theta, self._pool(phi), self._pool(g)))
-        if self.mode == "dot_product":
-            y = linear_attention(theta, phi, g)
-        elif self.mode == "concatenation":
-            y = rectified_sum_attention(theta @ self.w[0], phi @ self.w[1], g)
-        else:
-            y = softmax_attention(theta, phi, g, self.scale, private=True)
-        return add_normalised(x, self.out, as_map(y, x))
+        theta, phi, g = self.theta(x), self._pool(self.phi(x)), self._pool(self.g(x))
+        return x + self.out(non_local_attention(theta, phi, g, self.mode, self.scale, self.w))
 
     def _pool(self, x: Tensor) -> Tensor:
-        # Repeating an odd last row or column keeps it among the keys, and lets a 1x1 map through.
         if not self.subsample:
             return x
+        # Repeating an odd last row or column keeps it among the keys, and lets a 1x1 map through.
         return F.max_pool2d(F.pad(x, (0, 1, 0, 1), mode="replicate"), 2)
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
-        theta, phi = self.theta(x)[0, :, row, column], self._pool(self.phi(x))[0].permute(1, 2, 0)
+        theta = self.theta(x)[0, :, row, column]
+        phi = self._pool(self.phi(x))[0].permute(1, 2, 0)
+        keys = phi.shape[0] * phi.shape[1]
         if self.mode == "dot_product":
-            weights = phi @ theta / phi.shape[:2].numel()
-        elif self.mode == "concatenation":
-            weights = (theta @ self.w[0] + phi @ self.w[1]).relu() / phi.shape[:2].numel()
+            weights = phi @ theta / keys
+        elif self.w is not None:
+            weights = (theta @ self.w[0] + phi @ self.w[1]).relu() / keys
         else:
-            weights = (self.scale * phi @ theta).flatten().softmax(0).view(phi.shape[:2])
+            energy = self.scale * phi @ theta
+            weights = energy.flatten().softmax(0).view_as(energy)
         return {"non-local": weights}
 
 

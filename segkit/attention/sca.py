@@ -1,12 +1,13 @@
 """Spatial and channel-wise attention (Chen et al., "SCA-CNN", 2017)."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from torch import Tensor, nn
 
 from segkit.attention.block import AttentionBlock
-from segkit.ops.hardware import at_least_float32
 from segkit.ops.layout import as_map, as_positions
+from segkit.ops.precision import at_least_float32
 
 VARIANTS = ("S", "C", "C-S", "S-C")
 
@@ -37,9 +38,11 @@ class SCA(AttentionBlock):
 
     def _weights(self, stage: str, x: Tensor, h: Tensor | None) -> Tensor:
         h = x.new_zeros(x.shape[0], self.state_size) if h is None else h
+        scorer = self.stages[stage]
         if stage == "C":
-            return self.stages[stage](x.mean((2, 3))[..., None], h)[..., None].to(x.dtype)
-        return as_map(self.stages[stage](as_positions(x), h), x).to(x.dtype)
+            channel_means = x.mean((2, 3))[..., None]
+            return scorer(channel_means, h)[..., None].to(x.dtype)
+        return as_map(scorer(as_positions(x), h), x).to(x.dtype)
 
     def attends(self, x: Tensor, row: int, column: int, h: Tensor | None = None) -> dict[str, Tensor]:
         maps: dict[str, Tensor] = {}
@@ -60,7 +63,8 @@ class _Scorer(nn.Module):
         self.u = nn.Linear(hidden, 1, bias=False)
 
     def forward(self, items: Tensor, h: Tensor) -> Tensor:
-        scores = self.u((self.item(items) + self.state(h)[:, None]).tanh())
+        hidden = (self.item(items) + self.state(h)[:, None]).tanh()
+        scores = self.u(hidden)
         return at_least_float32(scores).softmax(1) * items.shape[1]
 
 
@@ -81,7 +85,7 @@ class StackedSCA(AttentionBlock):
         )
 
     def forward(self, x: Tensor, h: Tensor | None = None) -> Tensor:
-        *_, (x, h) = self._inputs(x, h)
+        x, h = list(self._inputs(x, h))[-1]
         return self.layers[-1](x, h)
 
     def _inputs(self, x: Tensor, given: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
@@ -96,9 +100,9 @@ class StackedSCA(AttentionBlock):
             yield x, h
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
-        return {
-            f"layer {number} {name}": weights
-            for number, (layer, (features, h)) in enumerate(zip(self.layers, self._inputs(x, None), strict=True), 1)
-            if isinstance(layer, SCA)
-            for name, weights in layer.attends(features, row, column, h).items()
-        }
+        maps = {}
+        for depth, (features, h) in enumerate(self._inputs(x, None)):
+            layer = cast(SCA, self.layers[depth])
+            for name, weights in layer.attends(features, row, column, h).items():
+                maps[f"layer {depth + 1} {name}"] = weights
+        return maps

@@ -1,4 +1,4 @@
-"""The decoders of segmentation-models-pytorch, by name, as heads."""
+"""The decoders of segmentation-models-pytorch, as heads."""
 
 import inspect
 from typing import Any
@@ -6,33 +6,63 @@ from typing import Any
 import segmentation_models_pytorch as smp
 from torch import Tensor, nn
 
-from segkit.config import ModelConfig
 from segkit.core.errors import InputError
-from segkit.models.blocks import SMP_DECODERS, smp_decoder
+from segkit.models.encoders.smp import SmpEncoder
+from segkit.models.heads import Head
+from segkit.ops.pooling import adaptive_average
 
-DECODERS = {name: smp.MODEL_ARCHITECTURES_MAPPING[name] for name in SMP_DECODERS}
+PAN_STRIDE = 16
+PAN_MIN_SIDE = 128
+"""PAN's pyramid is built for that stride, and halves the deepest map three more times."""
 
 
-class DecoderHead(nn.Module):
-    def __init__(self, model: Any) -> None:
+class DecoderHead(Head):
+    def __init__(self, decoder: nn.Module, classifier: nn.Sequential) -> None:
         super().__init__()
-        self.decoder, self.classifier = model.decoder, model.segmentation_head
+        self.decoder = decoder
+        self.classifier = classifier
 
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
         return {"main": self.classifier(self.decoder(features))}
 
+    def classifiers(self) -> list[Any]:
+        return [self.classifier[0]]
 
-def build_baseline(config: ModelConfig, classes: int) -> tuple[Any, DecoderHead]:
-    """The encoder and the head, with random weights."""
-    name = str(smp_decoder(config.head))
-    dilates = "encoder_output_stride" in inspect.signature(DECODERS[name]).parameters
-    # PAN's pyramid is built for stride 16.
-    options = {"encoder_output_stride": 16 if name == "pan" else config.output_stride} if dilates else {}
+
+class AveragePool(nn.Module):
+    """`nn.AdaptiveAvgPool2d(bins)`, also where the bins do not divide the map and the device needs them to."""
+
+    def __init__(self, bins: int) -> None:
+        super().__init__()
+        self.bins = bins
+
+    def forward(self, x: Tensor) -> Tensor:
+        return adaptive_average(x, self.bins, self.bins)
+
+
+def build_baseline(decoder: str, encoder: str, output_stride: int, classes: int) -> tuple[SmpEncoder, DecoderHead]:
+    """With random weights. smp builds the two together."""
+    architecture = smp.MODEL_ARCHITECTURES_MAPPING[decoder]
+    options = {}
+    if "encoder_output_stride" in inspect.signature(architecture).parameters:
+        options["encoder_output_stride"] = PAN_STRIDE if decoder == "pan" else output_stride
     try:
         # Only `tu-` encoders dilate as the others here do, and only None keeps them from downloading.
-        model = DECODERS[name](encoder_name=f"tu-{config.encoder}", encoder_weights=None, classes=classes, **options)
+        model = architecture(encoder_name=f"tu-{encoder}", encoder_weights=None, classes=classes, **options)
     except (TypeError, AssertionError, RuntimeError, ValueError) as error:
         raise InputError(
-            f"model.encoder: '{config.encoder}' does not fit the {name} head ({error}). Try resnet50."
+            f"model.encoder: '{encoder}' does not fit the {decoder} head ({error}). Try resnet50."
         ) from error
-    return model.encoder, DecoderHead(model)
+    _replace_pyramid_pooling(model.decoder)
+    head = DecoderHead(model.decoder, model.segmentation_head)
+    return (SmpEncoder(model.encoder, PAN_MIN_SIDE) if decoder == "pan" else SmpEncoder(model.encoder)), head
+
+
+def _replace_pyramid_pooling(decoder: nn.Module) -> None:
+    """PSPNet and UPerNet pool to squares of 1, 2, 3 and 6 bins."""
+    for name, layer in list(decoder.named_modules()):
+        if type(layer) is nn.AdaptiveAvgPool2d:
+            size: Any = layer.output_size
+            bins = size if isinstance(size, int) else size[0]
+            if bins > 1:
+                decoder.set_submodule(name, AveragePool(bins))

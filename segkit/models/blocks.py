@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from torch import nn
@@ -102,7 +103,8 @@ def block_factory(config: ModelConfig) -> BlockFactory:
 def _build_registered(name: str, channels: int) -> nn.Module:
     factory = _registered[name]
     try:
-        inspect.signature(factory).bind(channels)
+        with suppress(ValueError):  # some callables that are written in C have no signature
+            inspect.signature(factory).bind(channels)
     except TypeError as error:
         raise InputError(
             f"model.head={name}: its factory must take the number of channels and nothing else ({error}). "

@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from segkit.attention import AttentionBlock
 from segkit.config import ModelConfig, parse_config
 from segkit.core.errors import InputError
-from segkit.models import blocks, encoders, resnet
-from segkit.models.heads import Classifier, build_auxiliary_head, build_head
-from segkit.ops.convolution import use_fast_convolutions
+from segkit.models import blocks
+from segkit.models.assembly import build_parts
+from segkit.models.encoders.pretrained import check_name, normalisation
 
 
 class Segmenter(nn.Module):
@@ -24,89 +23,79 @@ class Segmenter(nn.Module):
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
         check_architecture(config)
-        self.config, self.classes = config, classes
-        for name, values in zip(("mean", "std"), encoders.normalisation(config.encoder), strict=True):
-            self.register_buffer(name, torch.tensor(values).view(3, 1, 1))
+        self.config = config
+        self.classes = classes
+        mean, std = normalisation(config.encoder)
+        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
 
-        self.aux = None
-        self.is_baseline = blocks.smp_decoder(config.head) is not None
-        if self.is_baseline:
-            from segkit.models.baselines import build_baseline  # smp takes a second to import
-
-            self.encoder, head = build_baseline(config, classes)
-            self.head: Any = head
-        else:
-            self.encoder = encoders.build_encoder(config)
-            channels = self.encoder.feature_info.channels()
-            self.head = build_head(channels, classes, config)
-            self.aux = build_auxiliary_head(channels[-2], classes, config) if config.aux else None
-
-        self.is_resnet = any(type(module) in resnet.RESIDUAL_BLOCKS for module in self.encoder.modules())
-        if config.pretrained:
-            encoders.load_pretrained(self.encoder.model if self.is_baseline else self.encoder, config)
-        if config.multi_grid:
-            resnet.apply_multi_grid(self.encoder, config.multi_grid)
-        resnet.insert_attention(self.encoder, config)
-        use_fast_convolutions(self)
+        parts = build_parts(config, classes)
+        self.encoder_adapter = parts.encoder
+        self.encoder = parts.encoder.network
+        self.head = parts.head
+        self.aux = parts.aux
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.outputs(images)["main"].contiguous()
         return F.interpolate(logits, images.shape[2:], mode="bilinear", align_corners=self.config.align_corners)
 
     def features(self, images: Tensor) -> list[Tensor]:
+        """The encoder's feature maps. Where it needs larger sides, the images are padded below and on the right."""
         x = (images - self.mean) / self.std
-        if self.is_baseline or not self.is_resnet:
-            height, width = map(self._padded, x.shape[2:])
+        if self.encoder_adapter.needs_padding:
+            height, width = map(self.encoder_adapter.padded_side, x.shape[2:])
             x = F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]))
         return self.encoder(x.contiguous(memory_format=torch.channels_last))
-
-    def _padded(self, side: int) -> Any:
-        """smp's decoders need sides that halve evenly, and encoders that cut patches need at least one."""
-        if not self.is_baseline:
-            return torch.sym_max(side, self.config.output_stride)
-        return torch.sym_max((side + 31) // 32 * 32, 128 if self.config.head == "pan" else 32)  # PAN pools further
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
         """The named outputs at their own resolution: "main", and in training those that only the loss reads."""
         features = self.features(images)
         outputs = self.head(features)
-        if self.is_baseline:
-            outputs["main"] = outputs["main"][:, :, : images.shape[2], : images.shape[3]]
         if self.training and self.aux:
             outputs["aux"] = self.aux(features[-2])
+        if self.encoder_adapter.side_multiple > 1:
+            return {name: self._without_padding(output, images) for name, output in outputs.items()}
         return outputs
+
+    def _without_padding(self, output: Tensor, images: Tensor) -> Tensor:
+        """The rows and columns of an output, at any stride, that cover the images themselves."""
+        kept = []
+        for image_side, output_side in zip(images.shape[2:], output.shape[2:], strict=True):
+            padded_side = self.encoder_adapter.padded_side(image_side)
+            stride = int(padded_side // output_side)
+            kept.append((image_side + stride - 1) // stride)
+        return output[:, :, : kept[0], : kept[1]]
 
     def classifiers(self) -> dict[str, nn.Conv2d]:
         """By name, the layers with one output for each class."""
-        if self.is_baseline:
-            return {"head.classifier.0": self.head.classifier[0]}
-        return {name: layer for name, layer in self.named_modules() if isinstance(layer, Classifier)}
-
-    def can_run_coarser(self) -> bool:
-        """Whether `resnet.at_stride_16` applies."""
-        return self.is_resnet and not self.is_baseline and self.config.output_stride == 8
-
-    def coarser(self) -> AbstractContextManager[None]:
-        return resnet.at_stride_16(self.encoder)
-
-    def checkpoint_activations(self) -> None:
-        resnet.checkpoint_activations(self.encoder)
-
-    def attends(self, images: Tensor, y: int, x: int, size: tuple[int, int]) -> dict[str, Tensor]:
-        """The head's attention from pixel (y, x) of a picture of `size`. Empty if it has none."""
-        if self.is_baseline:
-            return {}
-        features = self.features(images)[-1]
-        return self.head.attends(features, y * features.shape[2] // size[0], x * features.shape[3] // size[1])
+        layers = [*self.head.classifiers(), *(self.aux[-1:] if self.aux else [])]
+        return {name: layer for name, layer in self.named_modules() if isinstance(layer, nn.Conv2d) and layer in layers}
 
     def pretrained_parameters(self) -> set[nn.Parameter]:
         """The encoder's, without those of attention that was inserted into it."""
-        inserted = (block for block in self.encoder.modules() if isinstance(block, AttentionBlock))
-        return set(self.encoder.parameters()) - {parameter for block in inserted for parameter in block.parameters()}
+        return set().union(*self.encoder_adapter.layer_groups())
+
+    def can_run_coarser(self) -> bool:
+        return self.encoder_adapter.can_run_coarser
+
+    def coarser(self) -> AbstractContextManager[None]:
+        """Inside this context the model runs at output stride 16 instead of 8, with the same weights."""
+        return self.encoder_adapter.coarser()
+
+    def checkpoint_activations(self) -> None:
+        """From now on, keep only each encoder block's input for the backward pass, which computes the rest again."""
+        self.encoder_adapter.checkpoint_activations()
+
+    def attends(self, images: Tensor, y: int, x: int, size: tuple[int, int]) -> dict[str, Tensor]:
+        """The head's attention from pixel (y, x) of a picture of `size`. Empty if it has none."""
+        features = self.features(images)[-1]
+        row = y * features.shape[2] // size[0]
+        column = x * features.shape[3] // size[1]
+        return self.head.attends(features, row, column)
 
 
 def check_architecture(config: ModelConfig) -> None:
-    encoders.check_name(config.encoder)
+    check_name(config.encoder)
     blocks.check_head(config.head)
     if config.category_consistent and not blocks.has_block(config.head):
         raise InputError(f"model.category_consistent does not work with the {config.head} head. Set it to false.")

@@ -1,67 +1,48 @@
-"""Attention along each position's row and column, as batched matrix products. Maps are [B,H,W,C]."""
-
-from typing import Any
+"""Attention along each position's row and column, as batched matrix products. Feature maps are [B,C,H,W]."""
 
 import torch
 from torch import Tensor
 
-from segkit.ops.hardware import at_least_float32, is_recorded, uses_triton, without_autocast
-from segkit.ops.memory import fresh
+from segkit.ops.dispatch import is_tracing, uses_triton
+from segkit.ops.precision import at_least_float32, without_autocast
 
 MAX_KERNEL_DEPTH = 128
-"""Of queries and keys: a tile of wider ones may not fit in a GPU's shared memory."""
+"""The channels of queries and keys. A tile of wider ones may not fit in a GPU's shared memory."""
+
+
+def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """sum_j softmax_j(q_i . k_j) v_j, over the H + W - 1 positions j in the row and the column of each position i."""
+    if uses_triton(value) and not is_tracing() and query.shape[1] <= MAX_KERNEL_DEPTH:
+        from segkit.ops.triton.criss_cross import CrissCrossKernel
+
+        result = CrissCrossKernel.apply(_by_row(query).float(), _by_row(key).float(), _by_row(value))
+        return result.permute(0, 3, 1, 2)
+    row_weights, column_weights = criss_cross_weights(query, key)
+    from_row = row_weights.to(value.dtype) @ _by_row(value)
+    from_column = column_weights.to(value.dtype).transpose(1, 2) @ _by_column(value)
+    return (from_row + from_column.transpose(1, 2)).permute(0, 3, 1, 2)
 
 
 def criss_cross_weights(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
     """Each position's weights over its row, [B,H,W,W], and its column, [B,H,W,H], from one softmax."""
-    height, width = query.shape[1:3]
-    with without_autocast(query):  # the energies are unscaled, and too large for 16 bits to order
+    height, width = query.shape[2:]
+    with without_autocast(query):  # the energies are unscaled, and too large for 16 bits to tell apart
         query, key = at_least_float32(query), at_least_float32(key)
-        in_row = query @ key.mT
-        in_column = query.transpose(1, 2) @ key.permute(0, 2, 3, 1)
+        row_energy = _by_row(query) @ _by_row(key).mT
+        column_energy = _by_column(query) @ _by_column(key).mT
         index = torch.arange(height, device=query.device)
-        in_column = in_column.masked_fill(index[:, None] == index, -torch.inf)  # the row has the position itself
-        weights = torch.cat([in_row, in_column.transpose(1, 2)], -1).softmax(-1)
-    in_row, in_column = weights.split([width, height], -1)
-    return in_row, in_column
+        is_itself = index[:, None] == index
+        column_energy = column_energy.masked_fill(is_itself, -torch.inf)  # the row already has the position itself
+        weights = torch.cat([row_energy, column_energy.transpose(1, 2)], -1).softmax(-1)
+    row_weights, column_weights = weights.split([width, height], -1)
+    return row_weights, column_weights
 
 
-def criss_cross_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if uses_triton(value) and not is_recorded() and query.shape[3] <= MAX_KERNEL_DEPTH:
-        from segkit.ops.triton.criss_cross import CrissCrossKernel
-
-        return CrissCrossKernel.apply(query.float(), key.float(), value)
-    in_row, in_column = (weights.to(value.dtype) for weights in criss_cross_weights(query, key))
-    if is_recorded() or value.is_meta:
-        return in_row @ value + (in_column.transpose(1, 2) @ value.transpose(1, 2)).transpose(1, 2)
-    return _Mix.apply(in_row, in_column.transpose(1, 2), value)
+def _by_row(x: Tensor) -> Tensor:
+    """[B,H,W,C]."""
+    return x.permute(0, 2, 3, 1)
 
 
-def _columns(image: Tensor) -> Tensor:
-    """[W,H,C]. Float32 products read them where they lie. For 16 bits torch would make a slower copy than this."""
-    columns = image.transpose(0, 1)
-    return columns if image.element_size() > 2 else columns.contiguous()
-
-
-def _mix(in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
-    """Weights are [B,H,W,W] and [B,W,H,H]."""
-    out = fresh(value, *value.shape)
-    out.flatten(0, 1).baddbmm_(in_row.flatten(0, 1), value.flatten(0, 1), beta=0)
-    for image in range(len(out)):
-        out[image].transpose(0, 1).baddbmm_(in_column[image], _columns(value[image]))
-    return out
-
-
-class _Mix(torch.autograd.Function):
-    """Autograd would copy the values to turn them, and sum a row's and a column's results in a third tensor."""
-
-    @staticmethod
-    def forward(ctx: Any, in_row: Tensor, in_column: Tensor, value: Tensor) -> Tensor:
-        ctx.save_for_backward(in_row, in_column, value)
-        return _mix(in_row, in_column, value)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (in_row, in_column, value), grad = ctx.saved_tensors, grad.contiguous()
-        by_column = [_columns(own) @ _columns(image).mT for own, image in zip(grad, value, strict=True)]
-        return grad @ value.mT, torch.stack(by_column), _mix(in_row.mT, in_column.mT, grad)
+def _by_column(x: Tensor) -> Tensor:
+    """[B,W,H,C]."""
+    return x.permute(0, 3, 2, 1)

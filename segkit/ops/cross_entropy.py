@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segkit.ops.hardware import at_least_float32, uses_triton, without_autocast
+from segkit.ops.dispatch import uses_triton
+from segkit.ops.precision import at_least_float32, without_autocast
 from segkit.ops.upsampling import Upsampled
 
 
@@ -36,15 +37,21 @@ def as_index(target: Tensor, scores: Tensor) -> Tensor:
 
 
 def _in_patches(logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool) -> tuple[Tensor, Tensor]:
-    """The softmax is by hand, in place and in base 2, whose exponential is twice as fast on a CPU."""
+    """The loss and its gradient. The softmax is in place and in base 2, whose exponential is twice as fast on a CPU."""
     upsampled = Upsampled(logits / math.log(2), target.shape[1:], align_corners)
-    loss, grad = logits.new_zeros(()), logits.new_zeros(logits.shape)
+    loss = logits.new_zeros(())
+    grad = logits.new_zeros(logits.shape)
     for patch, scores in upsampled:
-        index, weight = as_index(target[patch], scores), weights[patch][:, None].to(logits.dtype)
-        true = scores.sub_(scores.amax(1, keepdim=True)).gather(1, index)
-        total = scores.exp2_().sum(1, keepdim=True)
-        loss += (weight * (total.log2() - true)).sum()
-        upsampled.add_gradient(patch, scores.mul_(weight / total).scatter_add_(1, index, -weight), grad)
+        index = as_index(target[patch], scores)
+        weight = weights[patch][:, None].to(logits.dtype)
+        scores -= scores.amax(1, keepdim=True)
+        true_score = scores.gather(1, index)
+        exponentials = scores.exp2_()
+        total = exponentials.sum(1, keepdim=True)
+        loss += (weight * (total.log2() - true_score)).sum()
+        # The gradient is weight * (softmax - one_hot(target)).
+        grad_patch = exponentials.mul_(weight / total).scatter_add_(1, index, -weight)
+        upsampled.add_gradient(patch, grad_patch, grad)
     return loss * math.log(2), grad
 
 

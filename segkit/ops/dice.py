@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from segkit.ops.cross_entropy import as_index
-from segkit.ops.hardware import at_least_float32, without_autocast
+from segkit.ops.precision import at_least_float32, without_autocast
 from segkit.ops.upsampling import Upsampled
 
 
@@ -17,14 +17,16 @@ def upsampled_dice(logits: Tensor, target: Tensor, align_corners: bool = False) 
     """
     with without_autocast(logits):
         predicted, overlap, true = _ClassSums.apply(at_least_float32(logits), target, align_corners)
-        return ((1 - 2 * overlap / (predicted + true).clamp(min=1)) * (true > 0)).mean()
+        dice = 2 * overlap / (predicted + true).clamp(min=1)
+        return ((1 - dice) * (true > 0)).mean()
 
 
 def _probabilities_and_truth(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Both [b,K,rows,columns], and 0 at ignored pixels."""
     labelled = (target[:, None] < scores.shape[1]).to(scores.dtype)
     truth = torch.zeros_like(scores).scatter_(1, as_index(target, scores), labelled)
-    return scores.movedim(2, 0).softmax(2).movedim(0, 2).mul_(labelled), truth  # rows outermost, as the patch lies
+    probabilities = scores.movedim(2, 0).softmax(2).movedim(0, 2)  # with rows outermost, as the patch lies in memory
+    return probabilities.mul_(labelled), truth
 
 
 class _ClassSums(torch.autograd.Function):
@@ -33,7 +35,8 @@ class _ClassSums(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, target: Tensor, align_corners: bool) -> Tensor:
         ctx.save_for_backward(logits, target)
-        ctx.align_corners, sums = align_corners, logits.new_zeros(3, logits.shape[1])
+        ctx.align_corners = align_corners
+        sums = logits.new_zeros(3, logits.shape[1])
         for patch, scores in Upsampled(logits, target.shape[1:], align_corners):
             p, y = _probabilities_and_truth(scores, target[patch])
             sums += torch.stack([terms.sum((0, 2, 3)) for terms in (p, p * y, y)])
@@ -42,11 +45,16 @@ class _ClassSums(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_sums: Tensor) -> tuple[Tensor, None, None]:
-        (logits, target), (grad_predicted, grad_overlap, _) = ctx.saved_tensors, grad_sums[..., None, None]
-        upsampled, grad = Upsampled(logits, target.shape[1:], ctx.align_corners), torch.zeros_like(logits)
+        logits, target = ctx.saved_tensors
+        grad_predicted, grad_overlap, _ = grad_sums[..., None, None]
+        upsampled = Upsampled(logits, target.shape[1:], ctx.align_corners)
+        grad = torch.zeros_like(logits)
         with without_autocast(logits):
             for patch, scores in upsampled:
                 p, y = _probabilities_and_truth(scores, target[patch])
-                pull = y.mul_(grad_overlap).add_(grad_predicted).mul_(p)
-                upsampled.add_gradient(patch, pull.addcmul_(p, pull.sum(1, keepdim=True), value=-1), grad)
+                grad_p = y.mul_(grad_overlap).add_(grad_predicted)
+                # Through the softmax, in place: p g - p sum(p g).
+                grad_patch = grad_p.mul_(p)
+                grad_patch.addcmul_(p, grad_patch.sum(1, keepdim=True), value=-1)
+                upsampled.add_gradient(patch, grad_patch, grad)
         return grad, None, None

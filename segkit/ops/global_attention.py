@@ -1,141 +1,96 @@
-"""Every position attending to every other, with no N x N matrix. Queries are [B,N,d]; keys and values [B,M,d]."""
+"""Every position attending to every other, without ever holding the matrix of all pairs.
 
-from collections.abc import Callable, Iterator
-from itertools import product
-from typing import Any
+Arguments and results are feature maps [B,C,H,W]. Keys and values may have another H and W than the queries. In the
+formulas Q is [N,d], K and V are [M,d], and ' transposes.
+"""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segkit.core.interpolation import spans
-from segkit.ops.hardware import at_least_float32, band_elements, is_eager_on_cpu, without_autocast
-from segkit.ops.memory import fresh
+from segkit.ops.chunked_attention import chunked_attention
+from segkit.ops.layout import as_map, as_positions
+from segkit.ops.precision import at_least_float32, without_autocast
 
-EXPORTED_BANDS = 32
-Band = tuple[slice, slice]
-"""Images, and queries."""
+EXPORTED_CHUNKS = 32
 
 
-def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0, private: bool = False) -> Tensor:
-    """softmax(scale * Q K') V. `private` promises that one layer alone uses the result: its gradient may be reused."""
+def non_local_attention(theta: Tensor, phi: Tensor, g: Tensor, mode: str, scale: float, w: Tensor | None) -> Tensor:
+    """(1/Z) sum_j f(x_i, x_j) g_j, with the f and Z of `mode`. `NonLocal` lists them."""
+    if mode == "dot_product":
+        return linear_attention(theta, phi, g)
+    if mode == "concatenation":
+        assert w is not None
+        return concatenation_attention(theta, phi, g, w)
+    return softmax_attention(theta, phi, g, scale)
+
+
+def softmax_attention(query: Tensor, key: Tensor, value: Tensor, scale: float = 1.0) -> Tensor:
+    """softmax(scale * Q K') V."""
+    q, k, v = as_positions(query), as_positions(key), as_positions(value)
     if torch.compiler.is_exporting():
-        return _in_fixed_bands(query * scale, lambda band: (band @ key.mT).softmax(-1) @ value)
-    if _has_fused_kernel(query, value):
-        query, key, value = (tensor.to(value.dtype).contiguous()[:, None] for tensor in (query, key, value))
-        return F.scaled_dot_product_attention(query, key, value, scale=scale)[:, 0]
-    if not (is_eager_on_cpu(query) and query.dtype == key.dtype == value.dtype):
-        query, key = at_least_float32(query), at_least_float32(key)
-    with without_autocast(query):
-        return _BandedAttention.apply(query, key, value, scale, private)
+        result = _in_fixed_chunks(q * scale, lambda chunk: (chunk @ k.mT).softmax(-1) @ v)
+    elif _has_fused_kernel(q, v):
+        one_head = [tensor.to(v.dtype).contiguous()[:, None] for tensor in (q, k, v)]
+        result = F.scaled_dot_product_attention(one_head[0], one_head[1], one_head[2], scale=scale)[:, 0]
+    else:
+        result = chunked_attention(q, k, v, scale)
+    return as_map(result, query)
 
 
 def linear_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """(Q K' / M) V, bracketed the cheap way."""
+    """(Q K' / M) V, computed as Q (K' V / M), whose middle term is only d x d."""
     with without_autocast(query):  # a sum over all positions overflows fp16
-        summary = at_least_float32(key).mT @ at_least_float32(value) / key.shape[1]
-        return (at_least_float32(query) @ summary).to(value.dtype)
+        q, k, v = (at_least_float32(as_positions(x)) for x in (query, key, value))
+        summary = k.mT @ v / k.shape[1]
+        return as_map(q @ summary, query).to(value.dtype)
 
 
-def rectified_sum_attention(a: Tensor, b: Tensor, value: Tensor) -> Tensor:
-    """The mean over j of ReLU(a_i + b_j) v_j, for scalars a [B,N] and b [B,M].
+def concatenation_attention(query: Tensor, key: Tensor, value: Tensor, w: Tensor) -> Tensor:
+    """The mean over j of ReLU(w . [q_i; k_j]) v_j, where w is [2,d]."""
+    a = as_positions(query) @ w[0]
+    b = as_positions(key) @ w[1]
+    v = as_positions(value)
+    if torch.compiler.is_exporting():  # ONNX has no sorted search
+        total = _in_fixed_chunks(a[..., None], lambda chunk: (chunk + b[:, None]).relu() @ v)
+    else:
+        total = _sum_by_sorting(at_least_float32(a), at_least_float32(b), at_least_float32(v))
+    return as_map(total / v.shape[1], query).to(value.dtype)
+
+
+def _sum_by_sorting(a: Tensor, b: Tensor, v: Tensor) -> Tensor:
+    """sum_j ReLU(a_i + b_j) v_j, for scalars a [B,N] and b [B,M].
 
     With the keys in falling order of b, those that pass the ReLU are a prefix, so two running sums serve every query.
     """
-    if torch.compiler.is_exporting():  # ONNX has no sorted search
-        return _in_fixed_bands(a[..., None], lambda band: (band + b[:, None]).relu() @ value) / b.shape[1]
-    a, b, width = at_least_float32(a), at_least_float32(b), value.shape[2]
-    negated, order = (-b).sort(dim=1)
-    values = at_least_float32(value).gather(1, order[..., None].expand(-1, -1, width))
-    passing = torch.searchsorted(negated.detach().contiguous(), a.detach().contiguous())[..., None].expand(
-        -1, -1, width
-    )
+    channels = v.shape[2]
+    minus_b, order = (-b).sort(dim=1)
+    sorted_v = v.gather(1, order[..., None].expand(-1, -1, channels))
+    prefix_length = torch.searchsorted(minus_b.detach().contiguous(), a.detach().contiguous())
 
-    def prefix_sums(terms: Tensor) -> Tensor:
-        return F.pad(terms.cumsum(1), (0, 0, 1, 0)).gather(1, passing)
+    def sum_over_prefix(terms: Tensor) -> Tensor:
+        running_sums = F.pad(terms.cumsum(1), (0, 0, 1, 0))
+        return running_sums.gather(1, prefix_length[..., None].expand(-1, -1, channels))
 
-    total = a[..., None] * prefix_sums(values) - prefix_sums(negated[..., None] * values)
-    return (total / b.shape[1]).to(value.dtype)
+    return a[..., None] * sum_over_prefix(sorted_v) - sum_over_prefix(minus_b[..., None] * sorted_v)
 
 
-def _in_fixed_bands(query: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
-    """For an exported graph, in which the number of bands cannot depend on the input's size."""
-    count = query.shape[1]
-    rows = torch.arange((count + EXPORTED_BANDS - 1) // EXPORTED_BANDS, device=query.device) * EXPORTED_BANDS
-    # Band n is every 32nd query from the n-th on. The last queries fill in for any that are missing.
-    bands = [attend(query.index_select(1, (rows + n).clamp(max=count - 1))) for n in range(EXPORTED_BANDS)]
-    return torch.stack(bands, 2).flatten(1, 2).index_select(1, torch.arange(count, device=query.device))
+def _in_fixed_chunks(queries: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+    """`attend(queries)` for an exported graph, in which the number of chunks cannot depend on the input's size."""
+    count = queries.shape[1]
+    chunk_size = (count + EXPORTED_CHUNKS - 1) // EXPORTED_CHUNKS
+    first_chunk = torch.arange(chunk_size, device=queries.device) * EXPORTED_CHUNKS
+    results = []
+    for n in range(EXPORTED_CHUNKS):
+        # Chunk n is every 32nd query from the n-th on. The last query fills in for any that are missing.
+        members = (first_chunk + n).clamp(max=count - 1)
+        results.append(attend(queries.index_select(1, members)))
+    in_order = torch.stack(results, 2).flatten(1, 2)
+    return in_order.index_select(1, torch.arange(count, device=queries.device))
 
 
-def _has_fused_kernel(query: Tensor, value: Tensor) -> bool:
+def _has_fused_kernel(q: Tensor, v: Tensor) -> bool:
     """Elsewhere torch's own attention falls back, silently, to the whole matrix."""
-    return query.is_cuda and value.dtype != torch.float64 and query.shape[2] % 8 == value.shape[2] % 8 == 0
-
-
-def _products_in_bands(
-    left: Tensor, right: Tensor, scale: float = 1.0, less: Tensor | None = None
-) -> Iterator[tuple[Band, Tensor]]:
-    """Rows of scale * left @ right' - less, each band in the memory of the last."""
-    (batch, count, _), others = left.shape, right.shape[1]
-    elements = 8 * band_elements(left.device) // min(left.element_size(), 4)
-    rows = min(max(elements // others, 128), max(count // 4, 1))
-    together = min(max(elements // (rows * others), 1), batch)
-    memory = fresh(left, together * rows * others)
-    for band in product(spans(batch, together), spans(count, rows)):
-        some = left[band]
-        out = memory[: some.shape[:2].numel() * others].view(*some.shape[:2], others)
-        start, beta = (out, 0) if less is None else (-less[band], 1)
-        yield band, torch.baddbmm(start, some, right[band[0]].mT, beta=beta, alpha=scale, out=out)
-
-
-def _largest_energies(query: Tensor, key: Tensor, scale: float) -> Tensor:
-    """bf16 cannot tell large energies apart. But a product is rounded only at its end, and the energies that matter
-    are small once their row's largest, or anything near it, has been taken off within the product."""
-    largest = query.new_empty(*query.shape[:2], 1)
-    for band, energy in _products_in_bands(query, key, scale):
-        largest[band] = energy.amax(-1, keepdim=True)
-    return largest
-
-
-def _weights_in_bands(query: Tensor, key: Tensor, scale: float, less: Tensor | None) -> Iterator[tuple[Band, Tensor]]:
-    for band, energy in _products_in_bands(query, key, scale, less):
-        yield band, torch.softmax(energy, -1, out=energy)
-
-
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    if total.dtype == left.dtype:
-        total.baddbmm_(left, right)
-    else:
-        total += torch.bmm(left, right)  # for one image, `@` would copy a transposed matrix
-
-
-class _BandedAttention(torch.autograd.Function):
-    """A band of queries at a time. The backward pass computes the weights again, and so stores none."""
-
-    @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, scale: float, private: bool) -> Tensor:
-        ctx.scale, ctx.private = scale, private
-        less = _largest_energies(query, key, scale) if query.dtype == torch.bfloat16 else None
-        out = fresh(value, *query.shape[:2], value.shape[2])
-        for band, weights in _weights_in_bands(query, key, scale, less):
-            out[band] = weights.to(value.dtype) @ value[band[0]]
-        ctx.save_for_backward(query, key, value, less)
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        query, key, value, less = ctx.saved_tensors
-        grad, value = grad.to(query.dtype).contiguous(), value.to(query.dtype)
-        summed = at_least_float32(query[:0])  # over many bands, 16 bits would drop the later terms
-        grad_key, grad_value = (fresh(summed, *tensor.shape).zero_() for tensor in (key, value))
-        # A band of `grad` is last read just before the queries' is written.
-        grad_query = grad if ctx.private and grad.shape == query.shape else fresh(query, *query.shape)
-        with without_autocast(query):
-            bands = zip(_weights_in_bands(query, key, ctx.scale, less), _products_in_bands(grad, value), strict=True)
-            for (band, weights), (_, slopes) in bands:
-                _add_product(grad_value[band[0]], weights.mT, grad[band])
-                torch.ops.aten._softmax_backward_data(slopes, weights, -1, weights.dtype, grad_input=slopes)
-                grad_query[band] = slopes @ key[band[0]]
-                _add_product(grad_key[band[0]], slopes.mT, query[band])
-        return grad_query.mul_(ctx.scale), grad_key.mul_(ctx.scale), grad_value, None, None
+    return q.is_cuda and v.dtype != torch.float64 and q.shape[2] % 8 == v.shape[2] % 8 == 0

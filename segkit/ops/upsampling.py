@@ -8,15 +8,19 @@ import torch
 from torch import Tensor
 
 from segkit.core.interpolation import Axis, Taps, spans
-from segkit.ops.hardware import band_elements
+from segkit.ops.dispatch import chunk_elements
 
-BLOCK = 128
+PATCH_WIDTH = 128
+MIN_PATCH_HEIGHT = 8
+
 Patch = tuple[slice, slice, slice]
+"""Which images, rows and columns."""
 
 
 @lru_cache(16)
 def linear_axis(source: int, target: int, align_corners: bool, device: torch.device, dtype: torch.dtype) -> Axis:
-    return Axis(Taps.linear(source, target, align_corners), lambda block: torch.from_numpy(block).to(dtype).to(device))
+    taps = Taps.linear(source, target, align_corners)
+    return Axis(taps, lambda block: torch.from_numpy(block).to(dtype).to(device))  # cast first: MPS has no float64
 
 
 class Upsampled:
@@ -34,25 +38,32 @@ class Upsampled:
         )
 
     def __iter__(self) -> Iterator[tuple[Patch, Tensor]]:
-        (batch, classes), device = self.logits.shape[:2], self.logits.device
-        width = min(BLOCK if self.logits.is_cpu else 8 * BLOCK, self.columns.size)  # a GPU wants fewer launches
-        together = max(band_elements(device) // (classes * width * self.rows.size), 1)
-        bands = row_bands(self.rows.size, classes * width, device)
-        memory = self.logits.new_empty(0)
-        for patch in product(spans(batch, together), bands, spans(self.columns.size, width)):
+        buffer = self.logits.new_empty(0)
+        for patch in self._patches():
             source, down, across = self._matrices(patch)
-            tall = torch.tensordot(down.T, self.logits[source].movedim(2, 0), 1)
-            scores = torch.matmul(tall, across, out=memory.resize_(*tall.shape[:3], across.shape[1]))
+            taller = torch.tensordot(down.T, self.logits[source].movedim(2, 0), 1)
+            buffer.resize_(*taller.shape[:3], across.shape[1])
+            scores = torch.matmul(taller, across, out=buffer)
             yield patch, scores.movedim(0, 2)
 
     def add_gradient(self, patch: Patch, grad_patch: Tensor, grad: Tensor) -> None:
+        """Carry a patch's gradient back to the small logits, and add it to theirs, `grad`."""
         source, down, across = self._matrices(patch)
-        grad[source].add_(torch.tensordot(down, grad_patch.movedim(2, 0) @ across.T, 1).movedim(0, 2))
+        narrower = grad_patch.movedim(2, 0) @ across.T
+        grad[source].add_(torch.tensordot(down, narrower, 1).movedim(0, 2))
+
+    def _patches(self) -> Iterator[Patch]:
+        batch, classes = self.logits.shape[:2]
+        widest = PATCH_WIDTH if self.logits.is_cpu else 8 * PATCH_WIDTH  # a GPU wants fewer launches
+        width = min(widest, self.columns.size)
+        rows_that_fit = chunk_elements(self.logits.device) // (classes * width)
+        height = max(rows_that_fit, MIN_PATCH_HEIGHT)
+        images = max(rows_that_fit // self.rows.size, 1)
+        return product(spans(batch, images), spans(self.rows.size, height), spans(self.columns.size, width))
 
     def _matrices(self, patch: Patch) -> tuple[tuple[slice, ...], Tensor, Tensor]:
-        (rows, down), (columns, across) = self.rows.block(patch[1]), self.columns.block(patch[2])
-        return (patch[0], slice(None), rows, columns), down, across
-
-
-def row_bands(height: int, elements_a_row: int, device: torch.device) -> Iterator[slice]:
-    return spans(height, max(band_elements(device) // elements_a_row, 8))
+        """The index of the small logits that a patch is made from, and the matrices that stretch them."""
+        images, rows, columns = patch
+        source_rows, down = self.rows.block(rows)
+        source_columns, across = self.columns.block(columns)
+        return (images, slice(None), source_rows, source_columns), down, across

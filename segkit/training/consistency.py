@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from segkit.core.labels import IGNORE
-from segkit.ops.hardware import at_least_float32
+from segkit.ops.precision import at_least_float32
 
 NEAR, FAR, SHRINK = 0.5, 1.5, 0.001
 

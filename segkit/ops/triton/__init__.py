@@ -1,1 +1,1 @@
-"""Triton twins of functions in `ops`. Nothing imports them until `hardware.uses_triton` says so."""
+"""Triton twins of functions in `ops`. Nothing imports them until `dispatch.uses_triton` says so."""

@@ -2,6 +2,9 @@
 
 A program takes a block of positions on one line of the map. Each kernel is launched along the rows, then along the
 columns, and the second launch carries on the first one's softmax or sums. Tensors are contiguous [B,H,W,C].
+
+In the kernels, `own` are the program's places on its line and `other` a block of places that they attend to. `at` and
+`there` are the same as offsets into the map, and `inside` and `present` mask those that lie past the line's end.
 """
 
 from collections.abc import Iterator
@@ -75,8 +78,11 @@ def _attend(
         values = _load(value, first + other * step, other < length, c, channels)
         energy = _energy(queries, keys, own, other, length, COLUMN)
         higher = tl.maximum(peak, tl.max(energy, 1))
-        fade, weights = tl.exp(peak - higher), tl.exp(energy - higher[:, None])
-        peak, mass, total = higher, mass * fade + tl.sum(weights, 1), total * fade[:, None] + _product(weights, values)
+        rescale = tl.exp(peak - higher)
+        weights = tl.exp(energy - higher[:, None])
+        mass = mass * rescale + tl.sum(weights, 1)
+        total = total * rescale[:, None] + _product(weights, values)
+        peak = higher
     _store(out, at, inside, c, channels, total / mass[:, None])
     tl.store(log_sum + at, peak + tl.log(mass), inside & (tl.program_id(1) == 0))
 
@@ -109,7 +115,8 @@ def _energy_gradient(
 ) -> None:  # fmt: skip
     """The gradient of `left`. Of the two wide tensors, the incoming gradient goes with the queries."""
     first, step, length, own = _own_block(height, width, COLUMN, POSITIONS)
-    at, inside, d = first + own * step, own < length, tl.arange(0, DEPTH)
+    at, inside = first + own * step, own < length
+    d = tl.arange(0, DEPTH)
     lefts = _load(left, at, inside, d, depth)
     total = _load(result, at, inside, d, depth) if COLUMN else tl.zeros((POSITIONS, DEPTH), tl.float32)
     for start in range(0, length, POSITIONS):
@@ -130,7 +137,8 @@ def _energy_gradient(
 
 def _directions(query: Tensor, value: Tensor) -> Iterator[tuple[tuple[int, int], dict[str, int]]]:
     """For the rows, then the columns: the grid of programs, and the arguments that all kernels share."""
-    (batch, height, width, depth), channels = query.shape, value.shape[3]
+    batch, height, width, depth = query.shape
+    channels = value.shape[3]
     sizes = {"height": height, "width": width, "depth": depth, "channels": channels}
     tiles = {"POSITIONS": POSITIONS, "CHANNELS": CHANNELS, "DEPTH": max(triton.next_power_of_2(depth), 16)}
     for column, (lines, length) in enumerate([(height, width), (width, height)]):
@@ -144,7 +152,8 @@ class CrissCrossKernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
-        out, log_sums = query.new_empty(value.shape), query.new_empty(2, *query.shape[:3])
+        out = query.new_empty(value.shape)
+        log_sums = query.new_empty(2, *query.shape[:3])  # of the softmax, after the rows and after the columns
         with torch.cuda.device_of(query):  # Triton launches on the current device
             for (grid, shared), log_sum in zip(_directions(query, value), log_sums, strict=True):
                 _attend[grid](query, key, value, out, log_sums[0], log_sum, **shared)
@@ -154,7 +163,8 @@ class CrissCrossKernel(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (query, key, value, out, log_sum), grad = ctx.saved_tensors, grad.contiguous()
+        query, key, value, out, log_sum = ctx.saved_tensors
+        grad = grad.contiguous()
         expected = (grad * out).sum(-1)  # of the weights' gradient, under the weights
         grad_query, grad_key, grad_value = map(torch.empty_like, (query, key, out))
         for grid, shared in _directions(query, value):

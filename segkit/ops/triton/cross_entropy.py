@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from segkit.ops.upsampling import Taps
+from segkit.core.interpolation import Taps
 
 PIXELS = 8  # of a row at a time: one cell's at stride 8
 
@@ -44,10 +44,10 @@ def _score_cell(
             is_true = tl.load(target + pixel, inside, other=0).to(tl.int32)[:, None] == k
             z = left + u[:, None] * (right - left)
             z -= tl.max(tl.where(real, z, -float("inf")), 1)[:, None]
-            odds = tl.exp(tl.where(real, z, -float("inf")))
-            total = tl.sum(odds, 1)
+            exponentials = tl.exp(tl.where(real, z, -float("inf")))
+            total = tl.sum(exponentials, 1)
             loss += weight * (tl.log(total) - tl.sum(tl.where(is_true, z, 0.0), 1))
-            grad = weight[:, None] * (odds / total[:, None] - is_true.to(tl.float32))
+            grad = weight[:, None] * (exponentials / total[:, None] - is_true.to(tl.float32))
             to_left, to_right = tl.sum((1 - u[:, None]) * grad, 0), tl.sum(u[:, None] * grad, 0)
             received += tl.where(corner < 2, 1 - v, v) * tl.where(corner % 2 == 0, to_left[None, :], to_right[None, :])
     tl.store(losses + cell, tl.sum(loss, 0))
@@ -63,8 +63,10 @@ def _cells(source: int, target: int, align_corners: bool, device: torch.device) 
 
 
 def loss_and_gradient(logits: Tensor, target: Tensor, weights: Tensor, align_corners: bool) -> tuple[Tensor, Tensor]:
-    (batch, classes, rows, columns), (height, width) = logits.shape, target.shape[1:]
-    losses, corners = logits.new_empty(batch * rows * columns), logits.new_empty(batch, rows, columns, 4, classes)
+    batch, classes, rows, columns = logits.shape
+    height, width = target.shape[1:]
+    losses = logits.new_empty(batch * rows * columns)
+    corners = logits.new_empty(batch, rows, columns, 4, classes)
     with torch.cuda.device_of(logits):  # Triton launches on the current device
         _score_cell[(len(losses),)](
             *(logits.permute(0, 2, 3, 1).contiguous(), target.contiguous(), weights.float().contiguous()),

@@ -1,4 +1,4 @@
-"""Dilated encoders from timm, and their ImageNet weights."""
+"""timm's names for encoders, and the ImageNet weights that go with them."""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +7,6 @@ import timm
 from timm.models import get_pretrained_cfg, load_state_dict, split_model_name_tag
 from torch import nn
 
-from segkit.config import ModelConfig
 from segkit.core.bands import IMAGENET_MEAN, IMAGENET_STD
 from segkit.core.errors import InputError, first_few, suggest
 
@@ -26,39 +25,26 @@ def normalisation(encoder: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return (published.mean, published.std) if published else (IMAGENET_MEAN, IMAGENET_STD)
 
 
-def build_encoder(config: ModelConfig) -> Any:
-    """From normalised images to the features of the last two stages, or four with `model.detail`. Random weights."""
-    stages = (-4, -3, -2, -1) if config.detail else (-2, -1)
-    try:
-        encoder: Any = timm.create_model(
-            config.encoder, features_only=True, output_stride=config.output_stride, out_indices=stages
-        )
-    except (TypeError, AssertionError, RuntimeError, ValueError, IndexError):  # how timm says that it cannot
-        encoder = None
-    if encoder is None or encoder.feature_info.reduction()[-1] != config.output_stride:
-        raise InputError(
-            f"model.encoder: '{config.encoder}' cannot dilate to output stride {config.output_stride}. "
-            "Choose one that can, such as resnet50, convnext_tiny or efficientnet_b0."
-        )
-    return encoder
-
-
-def load_pretrained(encoder: nn.Module, config: ModelConfig) -> None:
-    source = config.pretrained if isinstance(config.pretrained, Path) else config.encoder
-    found = _read(source) if isinstance(source, Path) else _download(source)
-    # timm's feature extractors rename `stages.0` to `stages_0`.
-    found = {key.replace("_", "."): value for key, value in found.items()}
-    own = {key.replace("_", "."): value for key, value in encoder.state_dict().items() if "num_batches" not in key}
-    parts = {key.split(".")[0] for key in own if key.startswith("layer")}
-    misfits = [key for key, value in own.items() if getattr(found.get(key), "shape", None) != value.shape]
-    misfits += [key for key in found if key.split(".")[0] in parts and key not in own and "num.batches" not in key]
+def load_imagenet_weights(network: nn.Module, name: str, file: Path | None) -> None:
+    """From `file`, or with None from the Hugging Face hub. The ImageNet classifier's tensors are left out."""
+    given = _comparable(_read(file) if file else _download(name))
+    own = _comparable(network.state_dict())
+    misfits = [key for key, tensor in own.items() if getattr(given.get(key), "shape", None) != tensor.shape]
+    # A deeper ResNet's file has every tensor of a shallower one. What gives it away is its further blocks.
+    stages = {key.split(".")[0] for key in own if key.startswith("layer")}
+    misfits += [key for key in given if key.split(".")[0] in stages and key not in own]
     if misfits:
         raise InputError(
-            f"model.pretrained: {source} does not fit {config.encoder} (see {first_few(misfits, 3)}). "
+            f"model.pretrained: {file or name} does not fit {name} (see {first_few(misfits, 3)}). "
             "Give that encoder's weights, named as timm or torchvision name them."
         )
-    for key, value in own.items():
-        value.copy_(found[key])
+    for key, tensor in own.items():
+        tensor.copy_(given[key])
+
+
+def _comparable(state: dict[str, Any]) -> dict[str, Any]:
+    """timm's feature extractors rename `stages.0` to `stages_0`, and older files have no BatchNorm step counts."""
+    return {key.replace("_", "."): value for key, value in state.items() if "num_batches" not in key}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,0 +1,76 @@
+"""What segkit needs to know of an encoder, whichever kind it is."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from segkit.attention import AttentionBlock
+from segkit.core.errors import InputError
+
+
+class Encoder:
+    """Describes and adjusts a `network` that maps normalised images [B,3,H,W] to a list of feature maps, deepest last.
+
+    It is not a module itself. The Segmenter holds the network directly, so stored tensors keep their library's names.
+    """
+
+    can_run_coarser = False
+    """Whether `coarser` applies."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        channels: Sequence[int],
+        strides: Sequence[int],
+        *,
+        side_multiple: int = 1,
+        min_side: int = 1,
+    ) -> None:
+        self.network = network
+        self.channels = tuple(channels)
+        self.strides = tuple(strides)
+        self.side_multiple = side_multiple
+        self.min_side = min_side
+
+    @property
+    def needs_padding(self) -> bool:
+        return self.side_multiple > 1 or self.min_side > 1
+
+    def padded_side(self, side: int) -> Any:
+        """The least height or width, from `side` up, that the network takes. In an export, `side` is a symbol."""
+        if self.side_multiple > 1:
+            side = (side + self.side_multiple - 1) // self.side_multiple * self.side_multiple
+        return torch.sym_max(side, self.min_side)
+
+    def load_pretrained(self, name: str, file: Path | None) -> None:
+        """Load the ImageNet weights in `file`, or with None download those of timm's `name`."""
+        raise NotImplementedError
+
+    def layer_groups(self) -> list[set[nn.Parameter]]:
+        """The pretrained parameters, from input to output, in groups that may each have a learning rate.
+
+        A convolutional network is one group. Attention that was inserted into it is new, and so is in none.
+        """
+        inserted = (module for module in self.network.modules() if isinstance(module, AttentionBlock))
+        new_parameters = {parameter for block in inserted for parameter in block.parameters()}
+        return [set(self.network.parameters()) - new_parameters]
+
+    def checkpoint_activations(self) -> None:
+        """From now on, keep only each block's input for the backward pass, which computes the rest again."""
+        raise _needs_a_resnet("train.checkpoint_activations")
+
+    def coarser(self) -> AbstractContextManager[None]:
+        """Inside this context the same weights run at twice the output stride."""
+        raise _needs_a_resnet("train.coarse_share")
+
+    def resnet_stages(self, key: str) -> list[Any]:
+        """The stages of residual blocks, for the setting `key` to change."""
+        raise _needs_a_resnet(key)
+
+
+def _needs_a_resnet(key: str) -> InputError:
+    return InputError(f"{key} needs a ResNet. Unset it, or set model.encoder to one, such as resnet50.")
