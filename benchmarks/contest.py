@@ -2,15 +2,19 @@
 
 import ctypes
 import gc
+import importlib
 import multiprocessing
 import os
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from measuring import reset_peak, resident_megabytes
@@ -25,6 +29,8 @@ class Side(NamedTuple):
     is_peer: bool
     hardware: Hardware
     triton: bool = False
+    tuned: bool = False
+    """With the two settings that cost a user nothing: channels last, and huge pages for torch's tensors."""
 
 
 class Result(NamedTuple):
@@ -35,26 +41,51 @@ class Result(NamedTuple):
 
 
 def sides_for(hardware: Hardware) -> list[Side]:
-    """mmsegmentation's defaults first. Without mixed precision, they are also its best."""
+    """mmsegmentation's defaults, segkit's, and then mmsegmentation tuned, in segkit's precision."""
     full = Hardware(hardware.device, "fp32")
-    sides = [Side("mmsegmentation", True, full), Side("segkit", False, hardware)]
+    sides = [
+        Side("mmsegmentation", True, full),
+        Side("segkit", False, hardware),
+        Side(f"mmsegmentation tuned, in {hardware.precision}", True, hardware, tuned=True),
+    ]
     if hardware != full:
-        sides += [Side(f"mmsegmentation in {hardware.precision}", True, hardware), Side("segkit in fp32", False, full)]
+        sides.append(Side("segkit in fp32", False, full))
     if hardware.device.type == "cuda":
         sides.append(Side("segkit with Triton", False, hardware, triton=True))
     return sides
 
 
-def new_process() -> ProcessPoolExecutor:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["preload"])
-    return ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",))
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For the jobs' files and segkit's cache. The sides' processes also learn where to find the jobs."""
+    warnings.simplefilter("ignore")
+    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(SEGKIT_CACHE=f"{folder}/cache", PYTHONPATH=search_path)
+        yield Path(folder)
+
+
+def new_process(huge_pages: bool = False) -> ProcessPoolExecutor:
+    """torch reads its setting for huge pages once, so a process that is to have them cannot be a fork."""
+    if not huge_pages:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["preload"])
+        return ProcessPoolExecutor(1, context, _set_up)
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up)
+    with patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"):
+        process.submit(int)  # which starts it
+    return process
+
+
+def _set_up() -> None:
+    warnings.simplefilter("ignore")
+    importlib.import_module("preload")
 
 
 def in_turns(sides: Sequence[Side], prepare: Callable[[Side], Work], turns: int) -> list[Result]:
     """The median time, and by how much the work raised memory at its peak over what the prepared job held."""
     with ExitStack() as stack:
-        processes = [stack.enter_context(new_process()) for _ in sides]
+        processes = [stack.enter_context(new_process(side.tuned)) for side in sides]
         for started in [process.submit(_start, prepare, side) for process, side in zip(processes, sides, strict=True)]:
             started.result()
         rounds = [[process.submit(_turn).result() for process in processes] for _ in range(1 + turns)]

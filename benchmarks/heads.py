@@ -20,7 +20,6 @@ def measure(head: str) -> None:
     model = segkit.build_model("resnet18", head, num_classes=11, aux=False).eval()
     network, image = TorchNetwork(model, Hardware.choose("cpu", "fp32")), np.zeros((1, *SIZE, 3), np.uint8)
     seconds, megabytes = zip(*(extra_cost(lambda: network(image)) for _ in range(5)), strict=True)
-    # On the meta device convolutions are the direct ones, so the count is the architecture's.
     with FlopCounterMode(display=False) as counter:
         model.to("meta").outputs(torch.zeros(1, 3, *SIZE, device="meta"))
     parameters, flops = sum(p.numel() for p in model.parameters()) / 1e6, counter.get_total_flops() / 1e9

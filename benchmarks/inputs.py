@@ -71,7 +71,8 @@ class Twins(NamedTuple):
             save_weights(self.weights, *convert_checkpoint(peer.save(peer.build(settings), settings, self.checkpoint)))
         return self
 
-    def theirs(self, device: torch.device) -> Any:
+    def theirs(self, device: torch.device, channels_last: bool = False) -> Any:
         model = peer.new_model(self.settings())
         model.load_state_dict(torch.load(self.checkpoint, weights_only=False)["state_dict"])  # written just now
-        return model.to(device).eval()
+        # After a convolution whose weights are channels-last, the feature maps are too.
+        return model.to(device, memory_format=torch.channels_last if channels_last else torch.preserve_format).eval()

@@ -37,7 +37,8 @@ def predict(twins: Twins, size: Size, side: Side, onnx: Path | None = None) -> W
     if not side.is_peer:
         predictor = segkit.load(onnx, fit=None) if onnx else segkit.load(twins.weights, fit=None, **_options(side))
         return lambda: predictor.predict(rgb)
-    model, bgr = twins.theirs(side.hardware.device), torch.from_numpy(rgb).permute(2, 0, 1).flip(0).contiguous()
+    model = twins.theirs(side.hardware.device, side.tuned)
+    bgr = torch.from_numpy(rgb).permute(2, 0, 1).flip(0).contiguous()
 
     def work() -> np.ndarray:
         with torch.no_grad(), side.hardware.autocast():
@@ -57,7 +58,8 @@ def command_line(twins: Twins, size: Size, side: Side) -> Work:
     folder = Path(tempfile.mkdtemp(dir=twins.scratch))
     Image.fromarray(frame(size)).save(image := folder / "frame.png")
     if side.is_peer:
-        command = [peer.__file__, twins.checkpoint, image, *_options(side).values()]
+        layout = "channels_last" if side.tuned else "contiguous_format"
+        command = [peer.__file__, twins.checkpoint, image, *_options(side).values(), layout]
     else:
         options = (f"--{key}={value}" for key, value in _options(side).items())
         command = ["-m", "segkit", "predict", twins.weights, image, "--masks-only", *options, "--out"]
@@ -82,7 +84,7 @@ def evaluate(twins: Twins, data: Path, size: Size, side: Side) -> Work:
     loading.persistent_workers = False
 
     def work() -> float:
-        model, loader = twins.theirs(side.hardware.device), Runner.build_dataloader(loading)
+        model, loader = twins.theirs(side.hardware.device, side.tuned), Runner.build_dataloader(loading)
         evaluator = Evaluator(twins.settings().test_evaluator)
         evaluator.dataset_meta = loader.dataset.metainfo
         with torch.no_grad(), side.hardware.autocast():
@@ -95,7 +97,7 @@ def evaluate(twins: Twins, data: Path, size: Size, side: Side) -> Work:
 
 def _steps(twins: Twins, batch: int, crop: Size, side: Side, *keys: str) -> Any:
     """A function from a batch to its loss. The optimiser is made in the first call, so that its memory counts."""
-    model = twins.theirs(side.hardware.device).train() if side.is_peer else load_weights(twins.weights)[0]
+    model = twins.theirs(side.hardware.device, side.tuned).train() if side.is_peer else load_weights(twins.weights)[0]
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout2d):
             module.p = 0  # so that the losses can be compared

@@ -31,7 +31,7 @@ def _their_block(twins: Twins) -> torch.nn.Module:
 
 def block(twins: Twins, size: Size, side: Side) -> Work:
     """Forward and backward. Each side gets the memory layout and number type that its own encoder would hand it."""
-    layout = torch.contiguous_format if side.is_peer else torch.channels_last
+    layout = torch.contiguous_format if side.is_peer and not side.tuned else torch.channels_last
     module = (_their_block if side.is_peer else our_block)(twins).to(side.hardware.device, memory_format=layout).train()
 
     def work_on(size: Size) -> Work:

@@ -111,7 +111,7 @@ def train_step(model: Any, batch: Any, wrapper: Any, hardware: Any) -> float:
     return value.item()
 
 
-def predict_file(checkpoint: str, image: str, device: str, precision: str, out: str) -> None:
+def predict_file(checkpoint: str, image: str, device: str, precision: str, layout: str, out: str) -> None:
     """The least that its user would run for one mask."""
     activate()
     from mmengine.model import revert_sync_batchnorm
@@ -121,7 +121,7 @@ def predict_file(checkpoint: str, image: str, device: str, precision: str, out: 
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # or torch refuses the checkpoints that it writes
     settings = config("ccnet")
     settings.test_pipeline[1].scale = Image.open(image).size
-    model = revert_sync_batchnorm(init_model(settings, checkpoint, device))
+    model = revert_sync_batchnorm(init_model(settings, checkpoint, device)).to(memory_format=getattr(torch, layout))
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16
     with torch.autocast(torch.device(device).type, dtype, enabled=precision != "fp32"):
         mask = inference_model(model, image).pred_sem_seg.data[0]

@@ -2,10 +2,7 @@
 
 import argparse
 import math
-import os
 import statistics
-import tempfile
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +15,7 @@ import numpy as np
 import part_jobs
 import peer
 import torch
-from contest import Result, Side, Work, in_turns, sides_for
+from contest import Result, Side, Work, in_turns, scratch_folder, sides_for
 from floor import floor_seconds, flops_a_second
 from inputs import Size, Twins, cityscapes_like
 from measuring import processor
@@ -139,18 +136,18 @@ def require_agreement(row: Row, sides: list[Side], results: list[Result]) -> Non
         side: np.mean(expected != result.value) if expected.ndim else abs(result.value / expected - 1)
         for side, result in zip(sides, results, strict=True)
     }
-    theirs = max(difference for side, difference in differences.items() if side.is_peer)
+    theirs = max((difference for side, difference in differences.items() if side.is_peer), default=0)
     for side, difference in differences.items():
         is_exact = side.hardware.precision == "fp32" or not row.tolerance
         if not difference <= (row.tolerance if is_exact else max(MIXED_TOLERANCE, MIXED_MARGIN * theirs)):
             raise SystemExit(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
 
 
-def ratios(seconds: list[float]) -> dict[str, float]:
+def ratios(sides: list[Side], seconds: list[float]) -> dict[str, float]:
     """In the order of `sides_for`."""
-    found = {"Ratio": seconds[0] / seconds[1]}
-    if len(seconds) > 2:
-        found |= {"To its best": min(seconds[0], seconds[2]) / seconds[1], "Both in fp32": seconds[0] / seconds[3]}
+    found = {"Ratio": seconds[0] / seconds[1], "To its best": min(seconds[0], seconds[2]) / seconds[1]}
+    if sides[1].hardware != sides[0].hardware:
+        found["Both in fp32"] = seconds[0] / seconds[3]
     return found
 
 
@@ -164,7 +161,7 @@ def run(table: Table, parts: list[str]) -> None:
     print(f"{name}, torch {torch.__version__}, {flops_a_second(table.hardware) / 1e9:,.0f} GFLOP/s on {table.hardware}")
     header = [
         *(f"{side.name} (s)" for side in sides),
-        *ratios([1] * len(sides)),
+        *ratios(sides, [1] * len(sides)),
         "Over the floor",
         "Its MB",
         "segkit's",
@@ -178,11 +175,11 @@ def run(table: Table, parts: list[str]) -> None:
             seconds = [result.seconds for result in results]
             if not row.has_fp32 and len(seconds) > 3:
                 seconds[3] = math.nan
-            by_part[part].append(ratios(seconds))
+            by_part[part].append(ratios(sides, seconds))
             show(
                 row.title,
                 *(f"{value:.3g}" * math.isfinite(value) for value in seconds),
-                *(f"{value:.1f}x" * math.isfinite(value) for value in ratios(seconds).values()),
+                *(f"{value:.1f}x" * math.isfinite(value) for value in ratios(sides, seconds).values()),
                 f"{seconds[1] / row.floor:.1f}x" if row.floor else "",
                 *(f"{result.megabytes:,.0f}" * row.shows_memory for result in results[:2]),
             )
@@ -207,8 +204,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
-    warnings.simplefilter("ignore")
     chosen = Hardware.choose(arguments.device, arguments.precision)
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(SEGKIT_CACHE=f"{folder}/cache", PYTHONPATH=str(Path(__file__).parent))
-        run(Table(Path(folder), chosen, arguments.quick), arguments.parts or usual_parts(chosen))
+    with scratch_folder() as folder:
+        run(Table(folder, chosen, arguments.quick), arguments.parts or usual_parts(chosen))
