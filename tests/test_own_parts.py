@@ -143,6 +143,25 @@ def test_torchs_cross_entropy_as_an_own_loss_trains_as_segkits_does(tmp_path, lo
     assert actual == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_binary_loss_gets_the_one_logit_and_learns_nothing_from_padding(tmp_path):
+    """Its mean counts the padding, as segkit's does with loss.divisor=all."""
+    keys = ("train.crop=64", "loss.class_balance=0", "loss.divisor=all", "train.optimizer=sgd", "train.lr=0.1")
+    data, weights = (pairs(4, 0, (0, 1)), pairs(1, 1, (0, 1))), []
+    for name, loss in (("segkit", None), ("own", nn.BCEWithLogitsLoss())):
+        torch.manual_seed(0)
+        segkit.train(config(*keys), tmp_path / name, model=(module := UNet(1)), loss=loss, data=data, **ON_CPU)
+        weights.append(module.state_dict())
+    torch.testing.assert_close(*weights)
+
+
+def test_an_ablation_takes_a_config_and_a_dict(tiny, tmp_path):
+    segkit.ablate(
+        tiny(), {"train.crop": [[32, 40]], "loss.ohem": [False, True], "train.steps": 1}, seeds=1, out=tmp_path
+    )
+    config = segkit.load_config(tmp_path / "loss.ohem=true/seed-0", "name=other")
+    assert (config.train.crop, config.loss.ohem, config.name) == ((32, 40), True, "other")
+
+
 def test_a_built_model_is_stored_by_its_keys_unless_it_was_changed(tmp_path, monkeypatch):
     def built():
         return segkit.build_model("test_resnet", "se", num_classes=3, width=8)
@@ -196,11 +215,25 @@ def test_datasets_in_every_usual_form_score_the_same(tmp_path):
     assert segkit.evaluate(module, data=unlabelled, **ON_CPU)["confusion"] == [*confusions[0][:2], [0, 0, 0]]
 
 
-def test_one_output_is_a_sigmoid_and_white_is_a_class():
+def test_one_output_is_a_sigmoid_and_white_is_a_class(tmp_path):
     module, (image, mask) = nn.Conv2d(3, 1, 1), pairs(1, 0, (0, 255))[0]
     expected = module(torch.from_numpy(image).permute(2, 0, 1) / 255).sigmoid()[0].detach()
     np.testing.assert_allclose(segkit.load(module, **ON_CPU).probabilities(image)[1], expected, atol=1e-6)
-    assert segkit.evaluate(module, data=[(image, mask)])["classes"][1]["pixels"] == (mask == 255).sum()
+    segkit.export_onnx(module, tmp_path / "m.onnx")
+    np.testing.assert_allclose(segkit.load(tmp_path / "m.onnx").probabilities(image)[1], expected, atol=1e-6)
+    assert (
+        segkit.evaluate(module, data=[(image, save(tmp_path / "a.png", np.dstack([mask] * 3)))])["classes"][1]["pixels"]
+        == (mask == 255).sum()
+    )
+
+
+def test_255_means_to_a_trained_model_what_it_meant_in_training(tmp_path):
+    black_and_white = pairs(2, 1, (0, 255))
+    white = sum((mask == 255).sum() for _, mask in black_and_white)
+    for number, (values, expected) in enumerate({(0, 255): white, (0, 1, 255): 0}.items()):
+        run = segkit.train(config("train.steps=1"), tmp_path / str(number), data=(pairs(4, 0, values),) * 2, **ON_CPU)
+        assert segkit.evaluate(run, data=black_and_white)["classes"][1]["pixels"] == expected
+        assert segkit.evaluate(run, "data.ignore=0", data=pairs(1, 0, (0, 1)))["classes"][0]["pixels"] == 0
 
 
 def test_an_untrained_module_is_scored_on_a_folder(camvid, tiny):
@@ -219,6 +252,10 @@ IMAGE, MASK = DATA[0][0]
         ({"model": UNet(2)}, "outputs for 2 classes, and the data has 3"),
         ({"model": nn.Flatten()}, r"shape \[1, \d+\]"),
         ({"model": nn.Conv2d(1, 3, 1)}, "must take float32 RGB"),
+        ({"model": nn.Sequential(UNet(), nn.Softmax2d())}, "returns logits"),
+        ({"model": nn.Sequential(UNet(1), nn.Sigmoid()).requires_grad_(False)}, "returns logits"),
+        ({"model": UNet().requires_grad_(False)}, "no parameter to train"),
+        ({"data": ([(IMAGE, IMAGE)], DATA[1])}, "Colour masks"),
         ({"loss": nn.CrossEntropyLoss}, "an instance of a loss"),
         ({"loss": lambda x, y: focal(x, y).detach()}, "do not call"),
         ({"data": DATA[0]}, "takes a pair"),

@@ -170,7 +170,9 @@ def _read_overrides(overrides: Overrides) -> Tree:
     if isinstance(overrides, Mapping):
         return _merge({}, overrides)
     tree: Tree = {}
-    for text in overrides:
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        if not isinstance(text, str):
+            raise InputError("Overrides are words such as train.steps=1000. A dataset goes in as data=.")
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals):
             raise InputError(f"'{text}' is not an override. Write key=value, such as train.steps=1000.")

@@ -50,7 +50,7 @@ def data_root(config: DataConfig) -> Path:
     if config.root:
         return config.root
     if config.format == "custom":
-        raise InputError("data.root is not set. Give the folder of your images and masks with --data.")
+        raise InputError("data.root is not set. Give the folder of your images and masks with --data, or as data=.")
     if config.format == "scenes":
         return cache_folder() / f"scenes-{scenes.VERSION}"
     return Path("datasets", config.format).absolute()

@@ -4,7 +4,7 @@ import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from segkit.core.labels import IGNORE, LabelSpace
 from segkit.core.schema import FOLDER_KEYS
 from segkit.data.dataset import Dataset
 from segkit.data.facts import VALUE, ImageFacts, MaskFacts, inspect_image, inspect_mask
-from segkit.data.pairs_in_memory import read_pair
+from segkit.data.pairs_in_memory import NEGATIVE, read_pair
 from segkit.data.sample import Sample
 from segkit.data.survey import Survey, survey
 from segkit.io.masks import MaskFile
@@ -87,7 +87,10 @@ def open_own_dataset(
     facts: dict[str, Any] = {split: _inspect(listed) for split, listed in samples.items()}
     masks = [mask for found in facts.values() for mask in found.of_masks]
     values = {value for mask in masks for value in mask.table[:, VALUE].tolist()}
-    space = labels or _labels_for(values, config, fewest_classes)
+    if labels:  # 255 means what it meant to the model
+        space = _indexed(labels.names, config, white_is_a_class=len(labels) == 2 and labels.class_of(255) == 1)
+    else:
+        space = _labels_for(values, config, fewest_classes)
     surveys: dict[str, Survey] = {split: survey(samples[split], space, facts[split]) for split in samples}
     notes = [] if labels or config.classes else [f"The {len(space)} classes are numbered. data.classes names them."]
     return Dataset(config, space, samples.__getitem__, surveys.__getitem__, lambda: list(samples), notes)
@@ -139,19 +142,27 @@ def _own_random_state() -> Iterator[None]:
 
 
 def _labels_for(values: set[int], config: DataConfig, fewest_classes: int) -> LabelSpace:
-    ignored = _ignored_values(config)
-    used = values - ignored
-    if used == {0, 255} and len(config.classes or range(fewest_classes)) == 2:  # black and white
-        return LabelSpace.of(config.classes or ("0", "1"), values=(0, 255), ignored=ignored)
+    used = values - _ignored_values(config, config.classes or ())
     largest = max((value for value in used if value < IGNORE), default=0)
+    if config.classes and largest >= len(config.classes):
+        raise InputError(
+            f"The masks hold the value {largest}, and data.classes names only 0 to {len(config.classes) - 1}. "
+            "Name every class, or add the value to data.ignore."
+        )
     names = config.classes or LabelSpace.numbered(max(largest + 1, fewest_classes)).names
-    kept = [value for value in range(len(names)) if value not in ignored]
-    table = {value: value for value in kept} | dict.fromkeys(sorted({IGNORE, *ignored}), IGNORE)
-    return LabelSpace(names, LabelSpace.of(names).colors, tuple(table.items()))
+    return _indexed(names, config, white_is_a_class=used == {0, 255} and len(names) == 2)
 
 
-def _ignored_values(config: DataConfig) -> set[int]:
-    names, values = config.classes or (), set()
+def _indexed(names: Sequence[str], config: DataConfig, white_is_a_class: bool) -> LabelSpace:
+    """Each value is its class's index. In black-and-white masks 255 is the second class, and elsewhere ignored."""
+    indices = {index: index for index in range(len(names))}
+    table = {255: 1, **indices} if white_is_a_class else {**indices, 255: IGNORE}
+    table |= dict.fromkeys(sorted(_ignored_values(config, names)), IGNORE)
+    return replace(LabelSpace.of(names), table=tuple(table.items()))
+
+
+def _ignored_values(config: DataConfig, names: Sequence[str]) -> set[int]:
+    values = {NEGATIVE}
     for item in config.ignore or ():
         if not (isinstance(item, int) or item in names):
             raise InputError(f"data.ignore: {item!r} is neither a value nor a class. {suggest(str(item), names)}")

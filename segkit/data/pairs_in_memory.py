@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.core.labels import IGNORE
+from segkit.core.labels import COLOR
 from segkit.io.images import read_image, tensor_as_array
-from segkit.io.masks import read_mask
+from segkit.io.masks import channels_of, read_mask
 
 IMAGE_KEYS = ("image", "img", "pixel_values")
 MASK_KEYS = ("mask", "label", "labels", "annotation", "target")
+NEGATIVE = 65535
+"""Stands for every value below 0. It cannot be 255, which in black-and-white masks is a class."""
 
 
 def read_pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -42,10 +44,13 @@ def _unpack(item: Any) -> tuple[Any, Any]:
 
 def _as_values(mask: Any) -> np.ndarray:
     if isinstance(mask, str | os.PathLike):
-        return read_mask(Path(mask).expanduser())
+        raw = read_mask(Path(mask).expanduser())
+        mask = raw if raw.max() < COLOR else channels_of(raw)
     values = tensor_as_array(mask) if hasattr(mask, "detach") else np.asarray(mask)
     if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
         values = values[0] if values.shape[0] == 1 else values[..., 0]
+    if values.ndim == 3 and values.shape[2] == 3 and (values == values[..., :1]).all():  # grey, saved as RGB
+        values = values[..., 0]
     if values.ndim != 2 or values.dtype.kind not in "biuf":
         raise InputError(
             f"the mask is {values.dtype} of shape {values.shape}. Give class indices [H,W]: of a one-hot mask, its "
@@ -57,5 +62,5 @@ def _as_values(mask: Any) -> np.ndarray:
             "nearest-neighbour blends them."
         )
     # torch's losses ignore -100, and many datasets write -1.
-    values = np.where(values < 0, IGNORE, values.astype(np.int64))
+    values = np.where(values < 0, NEGATIVE, values.astype(np.int64))
     return values.astype(np.uint8 if values.max() <= 255 else np.int32)

@@ -18,7 +18,7 @@ from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
 from segkit.evaluation.saved_masks import Submission
 from segkit.evaluation.scores import Scores, summarise
-from segkit.evaluation.split import Folder, config_for_data, open_split
+from segkit.evaluation.split import Folder, config_for_data, open_split, require_same_model
 from segkit.evaluation.tally import Tally
 from segkit.inference.loading import ModelLike, OpenModel, open_model, with_protocol
 from segkit.inference.predictor import Predictor
@@ -88,11 +88,11 @@ def _open_data(
         return config, *open_split(config, trained if opened.knows_its_classes else None, split)
     from segkit.data.own import open_own_dataset, with_own_data
 
-    config = with_own_data(config_for_data(card, opened.run, overrides, None)[0])
-    labels = card.spec.labels if opened.knows_its_classes else None
-    if labels and card.data_config().format != "python":  # its table is of the files' values, and these are indices
-        labels = LabelSpace.of(labels.names, labels.colors)
+    config = with_own_data(config_for_data(card, opened.run, (), None)[0])
+    if card.data_config().format != "python":  # what it ignored were values of its files, and these are indices
         config = override(config, {"data.ignore": None})
+    config = require_same_model(config, with_own_data(override(config, overrides)))
+    labels = card.spec.labels if opened.knows_its_classes else None
     dataset = open_own_dataset({"val": data}, config.data, labels, fewest_classes=len(card.spec.labels))
     check_dataset(dataset, ["val"], needed=["val"]).raise_errors()
     return config, dataset, dataset.samples("val")

@@ -61,7 +61,11 @@ def config_for_data(card: Card, run: Run | None, overrides: Overrides, data: Fol
         test=spec.protocol,
     )
     config, is_own_folder = pointed_at_data(stored, overrides, data)
+    return require_same_model(stored, config), Trained.of(card, run, is_own_folder)
+
+
+def require_same_model(stored: Config, config: Config) -> Config:
     for key in differences(stored, config):
         if not key.startswith(("data.", "test.")):
             raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
-    return config, Trained.of(card, run, is_own_folder)
+    return config

@@ -29,7 +29,10 @@ def attention_at(predictor: "Predictor", image: np.ndarray, x: int, y: int) -> A
 
     maps = predictor.network.attends(resize_image(image, test_size), y, x, image.shape[:2])
     if not maps:
-        raise InputError(f"{predictor.spec.architecture} has no attention to show. Give a model with another head.")
+        raise InputError(
+            f"{predictor.spec.architecture} has no attention to show. Give a model with another head, or give your "
+            "own block a method attends(x, row, column)."
+        )
     return Attention(maps, image, (x, y))
 
 

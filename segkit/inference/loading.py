@@ -48,6 +48,8 @@ def load(model: ModelLike, *, device: str = "auto", precision: str = "auto", **p
 
 
 def open_model(model: ModelLike, device: str, precision: str) -> OpenModel:
+    if isinstance(model, Predictor):
+        raise InputError("This model is already loaded. Give what you gave segkit.load: a run, a file or a module.")
     if isinstance(model, str | os.PathLike):
         model = locate_model(model)
         if model.suffix.lower() == ".onnx":

@@ -66,6 +66,8 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
             yield image
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give an image in it, or in Python a list of them.") from None
     except PermissionError:
         raise InputError(f"{path} cannot be read (permission denied). Get permission to read it.") from None
     # The AVIF decoder raises RuntimeError.
@@ -107,7 +109,7 @@ def upright_size(path: Path) -> tuple[int, int]:
 def is_several_images(images: Any) -> bool:
     if hasattr(images, "ndim"):
         return images.ndim == 4
-    return isinstance(images, Iterable) and not isinstance(images, str | bytes) and not hasattr(images, "read")
+    return isinstance(images, Iterable) and not isinstance(images, str | bytes | dict) and not hasattr(images, "read")
 
 
 def read_image(source: ImageLike) -> np.ndarray:
@@ -172,7 +174,7 @@ def _array_as_rgb(array: np.ndarray) -> np.ndarray:
     elif array.dtype.kind == "f":
         raise InputError(
             f"The image's values run from {array.min():.3g} to {array.max():.3g}. Give uint8, or floats from 0 to 1. "
-            "Do not normalise it with a mean and a standard deviation: the model does that."
+            + ("Divide it by 255." if array.min() >= 0 and array.max() > 10 else "Do not normalise it: models do that.")
         )
     elif array.dtype != np.uint8:
         raise InputError(f"The image array is {array.dtype}. Give uint8, uint16, or floats from 0 to 1.")

@@ -81,7 +81,10 @@ def adopt(module: nn.Module) -> tuple[Model, ModelConfig]:
 
 def require_classes(model: Model, classes: int) -> Model:
     if model.classes != classes:
-        raise InputError(f"The model has outputs for {model.classes} classes, and the data has {classes}. Build it so.")
+        raise InputError(
+            f"The model has outputs for {model.classes} classes, and the data has {classes}. "
+            f"Build it with {classes} outputs."
+        )
     return model
 
 
@@ -104,13 +107,16 @@ def describe_module(module: nn.Module) -> tuple[Model, Card, Run | None]:
 def _wrap(module: Any) -> OwnModel:
     if not isinstance(module, nn.Module):
         raise InputError(f"The model is {module!r:.80}. Give an instance of a torch.nn.Module.")
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("The model is TorchScript. Give the module as it was before torch.jit.script or trace.")
     model = OwnModel(module)
     try:
         _without_weights(model)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"{type(module).__name__} cannot be copied ({str(error)[:200]}), as validation and prediction need. "
-            "Remove what copy.deepcopy refuses, such as an open file or a result that is kept on the module."
+            "Remove what copy.deepcopy refuses, such as an open file, a result that is kept on the module, or "
+            "the old weight_norm, which torch.nn.utils.parametrizations replaces."
         ) from None
     return model
 

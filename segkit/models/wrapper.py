@@ -82,7 +82,8 @@ def _named_logits(result: Any) -> dict[str, Tensor]:
     return found
 
 
-@torch.no_grad()
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _probe(module: nn.Module) -> tuple[int, int]:
     """The multiple that the module needs sides to be, and its number of outputs. It is left as it was."""
     modes = {layer: layer.training for layer in module.modules()}
@@ -93,10 +94,12 @@ def _probe(module: nn.Module) -> tuple[int, int]:
         for multiple in MULTIPLES:
             height, width = (_rounded_up(side, multiple) for side in PROBE_SIZE)
             try:
-                logits = _named_logits(module(torch.zeros(1, 3, height, width, device=device)))["main"]
+                image = torch.zeros(1, 3, height, width, device=device, requires_grad=True)
+                logits = _named_logits(module(image.clone()))["main"]
             except (RuntimeError, ValueError, AssertionError, TypeError) as error:
                 failures.append(error)
                 continue
+            _refuse_probabilities(logits)
             is_coarse = logits.shape[2] <= (height + 1) // 2
             if is_coarse or logits.shape[2:] == (height, width):
                 return multiple, logits.shape[1]
@@ -108,3 +111,10 @@ def _probe(module: nn.Module) -> tuple[int, int]:
         f"{type(module).__name__} fails on an image ({failures[1]}). It must take float32 RGB [B,3,H,W], at any size "
         "whose sides are multiples of 32, and return logits that cover the whole image."
     )
+
+
+def _refuse_probabilities(output: Tensor) -> None:
+    """Taken for logits they would train badly, and one sigmoid would always vote for its class."""
+    last_operation = output.grad_fn.name() if output.grad_fn else ""
+    if last_operation.startswith(("Softmax", "Sigmoid")):
+        raise InputError("The model ends in a softmax or a sigmoid. Remove that, so that it returns logits.")

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -46,8 +46,8 @@ class Row:
 
 
 def ablate(
-    recipe: str | os.PathLike[str],
-    choices: Sequence[str],
+    recipe: str | os.PathLike[str] | Config,
+    choices: Sequence[str] | Mapping[str, Sequence[object]],
     *,
     seeds: int = 3,
     data: str | os.PathLike[str] | None = None,
@@ -58,8 +58,9 @@ def ablate(
     """Train every combination of some keys' values with several seeds, and compare them. Call it again to continue.
 
     Args:
-        recipe: As for `load_config`.
+        recipe: As for `load_config`, or a config.
         choices: Such as `["model.head=fcn,ccnet", "train.steps=500"]`. A single value holds for all variants.
+            Or `{"model.head": ["fcn", "ccnet"]}`.
         seeds: How many runs each variant gets.
         data: The dataset's folder.
         out: The folder of the runs, which also gets `results.md` and `results.csv`. A variant's run is in
@@ -70,7 +71,7 @@ def ablate(
     Returns:
         The table of results, as text.
     """
-    variants = _variants(recipe, [choices] if isinstance(choices, str) else choices, data, seeds)
+    variants = _variants(recipe, _as_words(choices), data, seeds)
     name = next(iter(variants.values())).name.replace("/", "-")
     folder = Path(out or f"runs/{name}-ablation").expanduser()
     with distributed.process_group(Hardware.choose(device, precision).device):
@@ -89,7 +90,20 @@ def ablate(
         return distributed.on_first(lambda: _tabulate([_row(*pair) for pair in runs.items()], folder))
 
 
-def _variants(recipe: str | os.PathLike[str], choices: Sequence[str], data: object, seeds: int) -> dict[str, Config]:
+def _as_words(choices: Sequence[str] | Mapping[str, Sequence[object]]) -> Sequence[str]:
+    if not isinstance(choices, Mapping):
+        return [choices] if isinstance(choices, str) else choices
+    listed = {key: values if isinstance(values, list | tuple) else [values] for key, values in choices.items()}
+    return [f"{key}={','.join(map(_as_word, values))}" for key, values in listed.items()]
+
+
+def _as_word(value: object) -> str:
+    return str(value) if isinstance(value, str | os.PathLike) else json.dumps(value, separators=(",", ":"))
+
+
+def _variants(
+    recipe: str | os.PathLike[str] | Config, choices: Sequence[str], data: object, seeds: int
+) -> dict[str, Config]:
     axes = []
     for choice in choices:
         key, equals, values = choice.partition("=")
@@ -99,7 +113,8 @@ def _variants(recipe: str | os.PathLike[str], choices: Sequence[str], data: obje
         raise InputError(f"--seeds times the variants must be from 1 to {MAX_RUNS:,}. Change --seeds or the values.")
     variants = {}
     for overrides in combinations:
-        config = load_config(recipe, [*overrides, *[f"data.root={data}"] * bool(data)])
+        words = [*overrides, f"data.root={data}"] if data else overrides
+        config = override(recipe, words) if isinstance(recipe, Config) else load_config(recipe, words)
         check_model(config.model)  # now, and not after hours of the variants before it
         varied = [item for item, axis in zip(overrides, axes, strict=True) if len(axis) > 1]
         variants[" ".join(varied or overrides)] = config

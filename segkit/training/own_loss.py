@@ -14,6 +14,7 @@ from segkit.core.labels import IGNORE
 from segkit.training.consistency import category_consistent_loss
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
+CERTAINLY_NOT = -30.0
 
 
 def name_of(function: LossFunction) -> str:
@@ -25,10 +26,12 @@ def name_of(function: LossFunction) -> str:
 class OwnLoss:
     """Each output's logits go to the function at full size, in float32. The parts of a batch are averaged."""
 
-    def __init__(self, function: LossFunction, config: Config, device: torch.device) -> None:
+    def __init__(self, function: LossFunction, config: Config, device: torch.device, is_sigmoid: bool) -> None:
+        """`is_sigmoid` says that the model has one output, for which the function is written."""
+        self.is_sigmoid = is_sigmoid
         self.function = function.to(device) if isinstance(function, nn.Module) else function
         self.config = config
-        self.ignore_index = _ignore_index(function)
+        self.ignore_index = IGNORE if is_sigmoid else _ignore_index(function)
 
     def pixel_weights(self, masks: Tensor) -> Tensor:
         return (masks != IGNORE).float()
@@ -50,14 +53,15 @@ class OwnLoss:
         align_corners = self.config.model.align_corners
         logits = logits.float().contiguous()
         logits = F.interpolate(logits, targets.shape[1:], mode="bilinear", align_corners=align_corners)
+        if self.is_sigmoid:
+            logits, targets = _as_binary(logits, targets)
         try:
             loss = self.function(logits, targets)
         except (IndexError, RuntimeError, ValueError, TypeError, AssertionError) as error:
-            error.add_note(
-                f"segkit gave your loss float32 logits {list(logits.shape)} and int64 masks {list(targets.shape)}, in "
-                f"which {self.ignore_index} marks padding and unlabelled pixels. It must ignore those, as with "
-                f"ignore_index={self.ignore_index}."
-            )
+            note = f"segkit gave your loss logits {list(logits.shape)} and {targets.dtype} masks {list(targets.shape)}."
+            if not self.is_sigmoid:
+                note += f" It must ignore the pixels that are {self.ignore_index}: padding, and unlabelled ones."
+            error.add_note(note)
             raise
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad == logits.requires_grad):
             described = f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
@@ -66,6 +70,16 @@ class OwnLoss:
                 "take a mean, and do not call .item() or .detach()."
             )
         return loss.reshape(())
+
+
+def _as_binary(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The one logit, and float masks, both [B,1,H,W].
+
+    Binary losses seldom can ignore a pixel. So it becomes background that is predicted with certainty, which adds
+    nothing to a cross-entropy or an overlap, and passes no gradient back.
+    """
+    is_ignored = (targets == IGNORE)[:, None]
+    return logits[:, 1:].masked_fill(is_ignored, CERTAINLY_NOT), targets[:, None].masked_fill(is_ignored, 0).float()
 
 
 def _ignore_index(function: LossFunction) -> int:

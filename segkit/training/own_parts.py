@@ -28,6 +28,8 @@ class OwnParts:
         self.architecture: ModelConfig | None = None
         if module is not None:
             self.model, self.architecture = own.adopt(module)
+            if not any(parameter.requires_grad for parameter in module.parameters()):
+                raise InputError("The model has no parameter to train. Call requires_grad_(True) on some of them.")
 
     def named_in(self, config: Config) -> Config:
         """The run's config names each part, so that it cannot be continued with segkit's by mistake."""

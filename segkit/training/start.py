@@ -15,6 +15,8 @@ from segkit.inference.locate import ModelName, locate_on_each_machine
 from segkit.io.card import read_card
 from segkit.io.runs import Run, default_folder
 from segkit.models.fine_tuning import adopt_architecture
+from segkit.models.own import Model
+from segkit.models.wrapper import OwnModel
 from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
 from segkit.training.loop import TrainingLoop
@@ -68,6 +70,8 @@ def train(
     """
     if not isinstance(config, Config):
         raise InputError(f"train takes a config, and not {config!r:.80}. Make one with segkit.load_config.")
+    if isinstance(out, nn.Module):
+        raise InputError("The second argument of train is the run's folder. Give your module as model=.")
     if model is not None and init:
         raise InputError("init= does not go with model=. Load the weights into your module first, and drop init=.")
     hardware = Hardware.choose(device, precision)
@@ -98,7 +102,7 @@ def _train_in(run: Run, config: Config, parts: OwnParts, init: Path | None, hard
         plan = make_plan(config, parts, hardware)
 
     model = parts.model or starting_model(plan, init, hardware, resuming=bool(state))
-    objective = Supervised(_criterion(plan, parts.loss, hardware.device), plan.card.spec.bands)
+    objective = Supervised(_criterion(plan, model, parts.loss, hardware.device), plan.card.spec.bands)
     with parts.lending_the_model(plan.card, run):
         learner = Learner(model, objective, plan.config, hardware)
         last_record = state.restore(learner, run) if state else None
@@ -108,9 +112,9 @@ def _train_in(run: Run, config: Config, parts: OwnParts, init: Path | None, hard
         model.load_state_dict(learner.result.state_dict())
 
 
-def _criterion(plan: Plan, function: LossFunction | None, device: torch.device) -> Criterion:
+def _criterion(plan: Plan, model: Model, function: LossFunction | None, device: torch.device) -> Criterion:
     if function is not None:
-        return OwnLoss(function, plan.config, device)
+        return OwnLoss(function, plan.config, device, isinstance(model, OwnModel) and model.is_sigmoid)
     return Loss(plan.config, plan.class_weights, device)
 
 
