@@ -11,6 +11,8 @@ from PIL import Image
 from scenes import COUNT, THREE, TWO, at_once, check, counts, pairs
 
 import segkit
+from segkit.data import offers
+from segkit.data.choice import Choice, Reading
 
 
 class Terminal(io.StringIO):
@@ -38,6 +40,19 @@ def test_questions_that_follow_each_other_are_offered_together(data):
     readings = check(data)["readings"]
     assert len(readings) == 9
     assert counts(at_once(data, *readings[-1]["overrides"])) == TWO
+
+
+def test_questions_that_undo_each_other_end_at_a_depth_however_long_their_words(monkeypatch):
+    asked = []
+
+    def ask_again(config, trained):
+        asked.append(config.boxes)
+        raise Choice("Which?", [Reading("long " * 500, {"boxes": "skip" if config.boxes == "fill" else "fill"})])
+
+    monkeypatch.setattr(offers, "open_dataset", ask_again)
+    first = Reading("Boxes are filled.", {"boxes": "fill"})
+    tried = offers.try_readings(Choice("Which?", [first]), segkit.load_config("custom").data, None)
+    assert (tried, len(asked)) == ([offers.Offer(first)], offers.MAX_DEPTH)
 
 
 def test_on_a_terminal_a_number_picks_one_and_the_run_remembers_it(cli, data, tmp_path, monkeypatch):

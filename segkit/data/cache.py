@@ -21,8 +21,11 @@ from segkit.data.sample import Sample
 from segkit.io.files import digest, stamp
 from segkit.runtime import distributed
 
-SEAL = len(digest([]))
-"""A slot holds RGB, then classes, then a hash of the files' stamps. That is written last, and vouches for the rest."""
+HASH_BYTES = len(digest([]))
+"""A slot holds RGB, then classes, then a hash of the two files' paths, sizes and modification times.
+
+The hash is written last, so a slot whose hash matches is complete and up to date.
+"""
 
 
 def budget_for(config: DataConfig) -> int:
@@ -40,9 +43,13 @@ class SampleCache:
         self, samples: Sequence[Sample], sizes: Mapping[str, tuple[int, int]], labels: LabelSpace, budget: int
     ) -> None:
         """`sizes` are by the image's path."""
-        self.samples, self.sizes, self.labels = samples, [sizes[str(sample.image)] for sample in samples], labels
-        self.starts = np.cumsum([0, *(4 * math.prod(size) + SEAL for size in self.sizes)]).tolist()
-        self.kept = int(np.searchsorted(self.starts, min(distributed.on_each(lambda: budget)), "right")) - 1
+        self.samples = samples
+        self.labels = labels
+        self.sizes = [sizes[str(sample.image)] for sample in samples]
+        slot_bytes = [4 * math.prod(size) + HASH_BYTES for size in self.sizes]
+        self.starts = np.cumsum([0, *slot_bytes]).tolist()
+        common_budget = min(distributed.on_each(lambda: budget))  # all processes must lay the file out alike
+        self.kept = int(np.searchsorted(self.starts, common_budget, "right")) - 1
         self.descriptor = _shared_file(self.starts[self.kept])
 
     def __len__(self) -> int:
@@ -54,17 +61,18 @@ class SampleCache:
         if index >= self.kept:
             return sample.read(self.labels)
         sample.require_files()
-        start, end = self.starts[index], self.starts[index + 1] - SEAL
-        seal = digest(stamp(path) for path in (sample.image, sample.mask) if path).encode()
-        if os.pread(self.descriptor, SEAL, end) == seal:
+        start = self.starts[index]
+        end = self.starts[index + 1] - HASH_BYTES
+        files_hash = digest(stamp(path) for path in (sample.image, sample.mask) if path).encode()
+        if os.pread(self.descriptor, HASH_BYTES, end) == files_hash:
             image, mask = np.split(self._bytes[start:end], [3 * math.prod(size)])
             return image.reshape(*size, 3), mask.reshape(size)
         image, mask = sample.read(self.labels)
         if mask.shape == size:
-            with suppress(OSError):  # on a full disk the slot stays unsealed
-                os.pwrite(self.descriptor, bytes(SEAL), end)
+            with suppress(OSError):  # on a full disk the slot is left without its hash, and so counts as empty
+                os.pwrite(self.descriptor, bytes(HASH_BYTES), end)
                 if os.pwritev(self.descriptor, [image.data, mask.data], start) == end - start:
-                    os.pwrite(self.descriptor, seal, end)
+                    os.pwrite(self.descriptor, files_hash, end)
         return image, mask
 
     def close(self) -> None:
@@ -77,8 +85,11 @@ class SampleCache:
 
 
 def _shared_file(size: int) -> int:
-    """Every process opens the file of the first on its machine. It takes space only as it is written."""
-    with tempfile.NamedTemporaryFile(prefix="segkit-") as own:
-        own.truncate(size)
-        first = distributed.on_each(lambda: own.name)[distributed.first_on_machine()]
-        return distributed.on_each(lambda: os.open(first, os.O_RDWR))[distributed.rank()]
+    """Every process opens the file of the first process on its machine. It takes space only as it is written."""
+    with tempfile.NamedTemporaryFile(prefix="segkit-") as file:
+        file.truncate(size)
+        names = distributed.on_each(lambda: file.name)
+        shared_name = names[distributed.first_on_machine()]
+        # `on_each` waits for all, so the name is not deleted until every process has opened it.
+        descriptors = distributed.on_each(lambda: os.open(shared_name, os.O_RDWR))
+        return descriptors[distributed.rank()]

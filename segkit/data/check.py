@@ -19,6 +19,8 @@ PROBLEMS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Findings:
+    """What `check_dataset` found. `surveys` and `images`, the count of images, are by split."""
+
     dataset: Dataset
     surveys: dict[str, Survey]
     images: dict[str, int]
@@ -60,12 +62,13 @@ class Findings:
         }
 
     def as_table(self) -> str:
-        counts = [self.pixels(split) for split in self.surveys]
-        rows = [
-            [name, *(f"{pixels[index]:,} ({pixels[index] / max(pixels.sum(), 1):6.2%})" for pixels in counts)]
-            for index, name in [*enumerate(self.labels.names), (IGNORE, "(ignored)")]
-        ]
-        return format_table(["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())], rows)
+        header = ["Pixels", *(f"{split}, {count:,} images" for split, count in self.images.items())]
+        by_split = [self.pixels(split) for split in self.surveys]
+        rows = []
+        for index, name in [*enumerate(self.labels.names), (IGNORE, "(ignored)")]:
+            cells = [f"{pixels[index]:,} ({pixels[index] / max(pixels.sum(), 1):6.2%})" for pixels in by_split]
+            rows.append([name, *cells])
+        return format_table(header, rows)
 
 
 def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str] = ()) -> Findings:
@@ -127,13 +130,14 @@ def _repeats(split: str, found: Survey) -> Iterator[Problem]:
 
 
 def _leaks(surveys: dict[str, Survey]) -> Iterator[Problem]:
+    """Images of the other splits that are also in the first, which is the training split."""
     (first, training), *others = surveys.items()
     by_content = {content: path for path, content in training.contents.items()}
     by_original = {original: path for path in training.contents if (original := roboflow_original(path))}
     for split, found in others:
         for path, content in found.contents.items():
-            if twin := by_content.get(content) or by_original.get(roboflow_original(path) or ""):
+            if same := by_content.get(content) or by_original.get(roboflow_original(path) or ""):
                 message = (
-                    f"{path} ({split}) is a copy of {twin} ({first}), which flatters the score. Keep them together."
+                    f"{path} ({split}) is a copy of {same} ({first}), which flatters the score. Keep them together."
                 )
                 yield Problem(kind="image in two splits", file=path, message=message, stops_training=False)

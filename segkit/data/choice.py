@@ -17,6 +17,8 @@ Keys = dict[str, Any]
 
 @dataclass(frozen=True)
 class Reading:
+    """One interpretation of a dataset's files, and the config keys that select it."""
+
     description: str
     keys: Keys = field(default_factory=dict)
 
@@ -25,6 +27,7 @@ class Reading:
         return [f"data.{key}={_as_typed(key, value)}" for key, value in self.keys.items()]
 
     def then(self, other: "Reading") -> "Reading":
+        """This reading, with the answer to a further question."""
         return Reading(f"{self.description} {other.description}", self.keys | other.keys)
 
 
@@ -55,6 +58,7 @@ def with_keys(config: DataConfig, keys: Keys) -> DataConfig:
 
 
 def _as_typed(key: str, value: Any) -> str:
+    """The value as it would be typed on the command line."""
     is_word = isinstance(value, str) and value.isalpha() and value.lower() not in ("null", "true", "false")
     if is_word or (f"data.{key}" in PATH_KEYS and value is not None):
         return str(value)

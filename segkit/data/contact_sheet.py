@@ -1,17 +1,18 @@
 """Pictures of a dataset: images, each beside itself with its classes painted on."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from segkit.core.labels import LabelSpace
 from segkit.data.check import Findings
-from segkit.data.custom.looks import spread
+from segkit.data.custom.traits import evenly_spaced
 from segkit.data.dataset import Dataset
 from segkit.runtime.threads import map_ahead
 from segkit.views.drawing import LEGEND_CLASSES, blend, legend, shrink
 
-PAIRS, PAIRS_A_ROW, SIDE = 12, 3, 256
+PAIRS, PAIRS_PER_ROW, SIDE = 12, 3, 256
 
 
 def sheet_of_samples(dataset: Dataset, findings: Findings) -> np.ndarray:
@@ -20,13 +21,15 @@ def sheet_of_samples(dataset: Dataset, findings: Findings) -> np.ndarray:
     split = split if split in findings.surveys else next(iter(findings.surveys))
     samples, found = dataset.samples(split), findings.surveys[split]
     chosen = {}
-    for index in np.argsort(found.pixels, kind="stable")[-np.count_nonzero(found.pixels) :][: PAIRS // 2]:
+    rarest_first = np.argsort(found.pixels, kind="stable")[-np.count_nonzero(found.pixels) :]
+    for index in rarest_first[: PAIRS // 2]:
         areas = np.where(found.regions.label == index, found.regions.pixels, 0)
-        sample = samples[found.regions.sample[areas.argmax()]]
+        sample = samples[found.regions.sample[areas.argmax()]]  # the one that shows most of this class
         chosen[sample.image] = sample
     others = [sample for sample in samples if sample.image not in chosen]
-    shown = [*chosen.values(), *spread(others, PAIRS - len(chosen))]
-    return sheet_of(list(map_ahead(lambda sample: _fitted(*sample.read(dataset.labels)), shown)), dataset.labels)
+    shown = [*chosen.values(), *evenly_spaced(others, PAIRS - len(chosen))]
+    pairs = list(map_ahead(lambda sample: _fitted(*sample.read(dataset.labels)), shown))
+    return sheet_of(pairs, dataset.labels)
 
 
 def _fitted(image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,10 +44,10 @@ def sheet_of(pairs: Sequence[tuple[np.ndarray, np.ndarray]], labels: LabelSpace)
     """`pairs` are images with their classes, no side of which is over SIDE."""
     height, width = np.max([mask.shape for _, mask in pairs], 0)
     cell = height + 4, 2 * width + 8
-    rows = -(-len(pairs) // PAIRS_A_ROW)
-    sheet = np.full((rows * cell[0], PAIRS_A_ROW * cell[1], 3), 255, np.uint8)
+    rows = math.ceil(len(pairs) / PAIRS_PER_ROW)
+    sheet = np.full((rows * cell[0], PAIRS_PER_ROW * cell[1], 3), 255, np.uint8)
     for number, (image, mask) in enumerate(pairs):
-        top, left = np.multiply(divmod(number, PAIRS_A_ROW), cell) + (2, 4)
+        top, left = np.multiply(divmod(number, PAIRS_PER_ROW), cell) + (2, 4)
         both = np.hstack([image, blend(image, mask, labels)])
         sheet[top : top + both.shape[0], left : left + both.shape[1]] = both
     present = sorted({index for _, mask in pairs for index in np.unique(mask).tolist()})

@@ -16,8 +16,12 @@ LONG_RUN = 10
 MAX_VALUES = 512
 """Of a mask with more values, only the commonest are recorded. The rest are noise, or the ids of objects."""
 
-# The columns of a mask's table.
-VALUE, PIXELS, PIECES, SOLID, X_SUM = range(5)
+# The columns of `MaskFacts.table`.
+VALUE = 0
+PIXELS = 1
+COMPONENTS = 2  # about how many connected components the value has
+INTERIOR = 3  # about how many of its pixels lie inside regions, and not in thin lines or specks
+X_SUM = 4  # the sum of its pixels' x, from which its centroid follows
 
 
 class ImageFacts(NamedTuple):
@@ -25,7 +29,7 @@ class ImageFacts(NamedTuple):
     content: str
     """A hash of the pixels."""
     thumbnail: np.ndarray
-    """Grey, for finding near copies."""
+    """Grey, for finding near duplicates."""
 
 
 class MaskFacts(NamedTuple):
@@ -33,8 +37,7 @@ class MaskFacts(NamedTuple):
     is_lossy: bool
     comment: str
     table: np.ndarray
-    """For each stored value: the value, its pixels, about how many pieces it lies in, about how many of its pixels lie
-    in regions and not in lines, and the sum of its pixels' x."""
+    """One row for each stored value, with the columns above."""
 
     def is_complete(self) -> bool:
         return len(self.table) < MAX_VALUES
@@ -55,32 +58,45 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
     """Everything is counted over runs of equal pixels, of which a mask has far fewer than pixels."""
     height, width = mask.pixels.shape
     flat = mask.pixels.ravel()
-    is_edge = np.empty(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
-    is_edge[::width] = True
-    edges = np.flatnonzero(is_edge)
+    edges = _run_edges(mask.pixels)
     starts, ends = edges[:-1], edges[1:]
-    lengths, runs = ends - starts, flat[starts]
-    values, which = (np.arange(256), runs) if runs.dtype == np.uint8 else np.unique(runs, return_inverse=True)
+    lengths = ends - starts
+    run_values = flat[starts]
+    if run_values.dtype == np.uint8:  # a byte is its own index, which saves a sort
+        values, value_index = np.arange(256), run_values
+    else:
+        values, value_index = np.unique(run_values, return_inverse=True)
 
-    def total(weights: np.ndarray | None, among: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.bincount(which[among], weights, len(values))
+    def sum_by_value(weights: np.ndarray | None, runs: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return np.bincount(value_index[runs], weights, len(values))
 
-    pixels = total(lengths)
-    x_sums = total(lengths * (starts % width + (lengths - 1) / 2))
-    pieces, solid = np.ones(len(values)), pixels
-    # Long runs, and many of them, are a region. Only the other values need a closer look.
-    is_doubtful = (pixels > 0) & (pixels < LONG_RUN * np.maximum(total(None), LONG_RUN))
-    if is_doubtful.any():
-        looked_at = np.flatnonzero(is_doubtful[which])
-        begins_piece, is_solid = _shapes_of_runs(flat, width, starts[looked_at], ends[looked_at])
-        pieces = np.where(is_doubtful, total(begins_piece, looked_at), pieces)
-        solid = np.where(is_doubtful, total(lengths[looked_at] * is_solid, looked_at), solid)
+    pixels = sum_by_value(lengths)
+    run_counts = sum_by_value(None)
+    run_centres = starts % width + (lengths - 1) / 2
+    x_sums = sum_by_value(lengths * run_centres)
 
-    table = np.array([mask.stored(values), pixels, pieces, solid, x_sums], np.int64).T[pixels > 0]
+    # Long runs, and many of them, are taken for one solid region. Only the other values need a closer look.
+    components, interior = np.ones(len(values)), pixels
+    may_be_thin = (pixels > 0) & (pixels < LONG_RUN * np.maximum(run_counts, LONG_RUN))
+    if may_be_thin.any():
+        runs = np.flatnonzero(may_be_thin[value_index])
+        begins_component, is_interior = _shapes_of_runs(flat, width, starts[runs], ends[runs])
+        components = np.where(may_be_thin, sum_by_value(begins_component, runs), components)
+        interior = np.where(may_be_thin, sum_by_value(lengths[runs] * is_interior, runs), interior)
+
+    table = np.array([mask.stored(values), pixels, components, interior, x_sums], np.int64).T[pixels > 0]
     if len(table) > MAX_VALUES:
         table = table[np.argsort(-table[:, PIXELS], kind="stable")[:MAX_VALUES]]
     return MaskFacts((height, width), mask.is_lossy, mask.comment, table)
+
+
+def _run_edges(raw: np.ndarray) -> np.ndarray:
+    """Where the runs of equal pixels start, as flat indices, and then the end of the last. No run spans two rows."""
+    flat = raw.ravel()
+    is_edge = np.empty(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
+    is_edge[:: raw.shape[-1]] = True
+    return np.flatnonzero(is_edge)
 
 
 def _shapes_of_runs(
@@ -91,4 +107,6 @@ def _shapes_of_runs(
     above = np.array([starts - 1, starts, ends - 1, ends, middles]) - width
     has_same_above = flat.take(above, mode="clip") == values
     has_same_below = flat.take(middles + width, mode="clip") == values
-    return ~has_same_above.any(0) | (starts < width), (ends - starts >= 3) & has_same_above[-1] & has_same_below
+    begins_component = ~has_same_above.any(0) | (starts < width)
+    is_interior = (ends - starts >= 3) & has_same_above[-1] & has_same_below
+    return begins_component, is_interior

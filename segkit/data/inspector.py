@@ -22,12 +22,14 @@ from segkit.runtime.console import progress
 from segkit.runtime.threads import map_ahead
 
 VERSION = 4
-FILES_A_TASK = 16
+"""Part of the cache file's name. Raise it when the facts change their form or meaning."""
+FILES_PER_TASK = 16
 
 
 class _Job(NamedTuple):
     key: str
     version: str
+    """Cached facts count only while this stays the same."""
     inspect: Callable[[], Any]
 
 
@@ -65,19 +67,23 @@ class Inspector:
         return self._run(samples, job, "Settling stray values")
 
     def _run(self, samples: Sequence[Sample], job_for: Callable[[Sample], _Job], title: str) -> list[Any]:
-        shares = distributed.on_each(lambda: self._work(list(map(job_for, distributed.shard(samples))), title))
+        def work_on_own_share() -> list[Any]:
+            jobs = [job_for(sample) for sample in distributed.shard(samples)]
+            return self._results_of(jobs, title)
+
+        shares = distributed.on_each(work_on_own_share)
         results: list[Any] = [None] * len(samples)
         for rank, share in enumerate(shares):
             results[rank :: len(shares)] = share
         return results
 
-    def _work(self, jobs: list[_Job], title: str) -> list[Any]:
-        todo = [job for job in jobs if self.known.get(job.key, [None])[0] != job.version]
-        tasks = [todo[start : start + FILES_A_TASK] for start in range(0, len(todo), FILES_A_TASK)]
+    def _results_of(self, jobs: list[_Job], title: str) -> list[Any]:
+        todo = [job for job in jobs if not self._is_cached(job)]
+        tasks = [todo[start : start + FILES_PER_TASK] for start in range(0, len(todo), FILES_PER_TASK)]
         # Errors are not kept: one can go away with no change to the file, as a missing permission does.
         errors = {}
         with progress(title, len(todo)) as advance:
-            for task, results in zip(tasks, map_ahead(_attempt, tasks), strict=True):
+            for task, results in zip(tasks, map_ahead(_run_jobs, tasks), strict=True):
                 for job, result in zip(task, results, strict=True):
                     if isinstance(result, InputError):
                         errors[job.key] = result
@@ -87,6 +93,10 @@ class Inspector:
         if len(todo) > len(errors):
             self._save()
         return [errors.get(job.key) or self.known[job.key][1] for job in jobs]
+
+    def _is_cached(self, job: _Job) -> bool:
+        version, _ = self.known.get(job.key, (None, None))
+        return version == job.version
 
     def _save(self) -> None:
         lines = (json.dumps([key, version, *_as_json(facts)]) for key, (version, facts) in self.known.items())
@@ -102,7 +112,7 @@ def inspector_for(root: Path) -> Inspector:
 _inspector = lru_cache(1)(Inspector)  # trying several readings of a folder reads its files once
 
 
-def _attempt(jobs: list[_Job]) -> list[Any]:
+def _run_jobs(jobs: list[_Job]) -> list[Any]:
     results = []
     for job in jobs:
         try:
@@ -117,7 +127,7 @@ def _key(kind: str, sample: Sample) -> str:
 
 
 def _stamp(path: Path | None) -> str:
-    """The key has the path already."""
+    """The file's size and modification time. Its path is in the job's key."""
     try:
         status = os.stat(path or "")  # noqa: PTH116
     except OSError:
@@ -134,8 +144,8 @@ def _mask_version(sample: Sample) -> str:
 
 def _as_json(facts: ImageFacts | MaskFacts) -> list[Any]:
     """Both kinds end in an array."""
-    *plain, array = facts
-    return [isinstance(facts, MaskFacts), *plain, base64.b64encode(array.tobytes()).decode()]
+    *normalised, array = facts
+    return [isinstance(facts, MaskFacts), *normalised, base64.b64encode(array.tobytes()).decode()]
 
 
 def _from_json(is_mask: bool, size: list[int], *fields: Any) -> ImageFacts | MaskFacts:

@@ -17,10 +17,10 @@ from segkit.data.trained import Trained
 from segkit.io.files import cache_folder, digest, write_atomically
 from segkit.io.images import encode_jpeg
 
-MOST_OFFERS = 12
+MAX_OFFERS = 12
 """A reading that leads to another question is offered once with each answer, while the list stays this short."""
-LONGEST_DESCRIPTION = 2000
-"""It grows with each answer, so this ends two questions that keep undoing each other."""
+MAX_DEPTH = 16
+"""How many questions in a row are followed. This ends two questions whose answers keep undoing each other."""
 
 
 @dataclass(frozen=True)
@@ -34,46 +34,54 @@ class Offer:
     """The one that follows."""
 
     def as_json(self) -> dict[str, Any]:
-        preview = (
-            {key: self.findings.as_json()[key] for key in ("images", "classes", "ignored_pixels")}
-            if self.findings
-            else {}
-        )
-        sheet = {"sheet": str(self.sheet)} if self.sheet else {}
-        return {"description": self.reading.description, "overrides": self.reading.overrides(), **preview, **sheet}
+        result: dict[str, Any] = {"description": self.reading.description, "overrides": self.reading.overrides()}
+        if self.findings:
+            report = self.findings.as_json()
+            result |= {key: report[key] for key in ("images", "classes", "ignored_pixels")}
+        if self.sheet:
+            result["sheet"] = str(self.sheet)
+        return result
 
     def as_text(self) -> str:
         lines = [f"Keys: {shlex.join(self.reading.overrides())}"]
-        lines += [f"Contact sheet: {self.sheet}"] if self.sheet else []
-        lines += [f"A further question follows: {self.question}"] if self.question else []
-        lines += ["", *self.table.splitlines()] if self.table else []
+        if self.sheet:
+            lines.append(f"Contact sheet: {self.sheet}")
+        if self.question:
+            lines.append(f"A further question follows: {self.question}")
+        if self.table:
+            lines += ["", *self.table.splitlines()]
         return "\n".join([self.reading.description, *(f"    {line}".rstrip() for line in lines)])
 
 
 def try_readings(choice: Choice, config: DataConfig, trained: Trained | None) -> list[Offer]:
     """If all fail, as when a file is broken whichever is taken, they are offered as they are."""
-    offers = _try_all(choice.readings, config, trained, MOST_OFFERS)
+    offers = _try_all(choice.readings, config, trained, MAX_OFFERS, depth=1)
     return offers or [Offer(reading) for reading in choice.readings]
 
 
-def _try_all(readings: list[Reading], config: DataConfig, trained: Trained | None, room: int) -> list[Offer]:
+def _try_all(
+    readings: list[Reading], config: DataConfig, trained: Trained | None, room: int, depth: int
+) -> list[Offer]:
+    """`room` is how many offers they may give in all, and `depth` is how many questions they answer."""
     offers: list[Offer] = []
     for number, reading in enumerate(readings, 1):
-        left_for_this = room - len(offers) - (len(readings) - number)
-        offers += _try(reading, config, trained, left_for_this)
+        kept_for_the_rest = len(readings) - number
+        offers += _try(reading, config, trained, room - len(offers) - kept_for_the_rest, depth)
     return offers
 
 
-def _try(reading: Reading, config: DataConfig, trained: Trained | None, room: int) -> Iterator[Offer]:
+def _try(reading: Reading, config: DataConfig, trained: Trained | None, room: int, depth: int) -> Iterator[Offer]:
     try:
         dataset = open_dataset(with_keys(config, reading.keys), trained)
         findings = check_dataset(dataset, dataset.splits())
         findings.raise_errors()
     except Choice as further:
-        answers = [both for answer in further.readings if (both := reading.then(answer)).keys != reading.keys]
-        answers = [both for both in answers if len(both.description) < LONGEST_DESCRIPTION]
+        if depth == MAX_DEPTH:
+            return
+        answers = [reading.then(answer) for answer in further.readings]
+        answers = [answer for answer in answers if answer.keys != reading.keys]
         if len(answers) <= room:
-            yield from _try_all(answers, config, trained, room)
+            yield from _try_all(answers, config, trained, room, depth + 1)
         else:
             yield Offer(reading, question=further.question.splitlines()[0])
     except InputError:
@@ -84,7 +92,8 @@ def _try(reading: Reading, config: DataConfig, trained: Trained | None, room: in
 
 
 def _write_sheet(dataset: Dataset, findings: Findings, reading: Reading) -> Path | None:
-    path = cache_folder() / "readings" / f"{digest([str(dataset.config.root), *reading.overrides()])[:12]}.jpg"
+    name = digest([str(dataset.config.root), *reading.overrides()])[:12]
+    path = cache_folder() / "readings" / f"{name}.jpg"
     with suppress(OSError):
         write_atomically(path, encode_jpeg(sheet_of_samples(dataset, findings)), sync=False)
         return path

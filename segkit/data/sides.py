@@ -13,8 +13,9 @@ from segkit.runtime.console import say
 
 MARGIN = 0.03
 """A difference in x, as a share of the width, that counts as being to one side."""
-CONSISTENT = 0.9
-FEWEST_IMAGES = 8
+MIN_AGREEMENT = 0.9
+"""The share of a class's images in which it must keep to one side."""
+MIN_IMAGES = 8
 """By chance, a class keeps to one side in this many images less than once in a hundred times."""
 
 
@@ -30,20 +31,20 @@ def with_sides_checked(config: Config, findings: Findings) -> Config:
 
 def describe_sided_classes(surveys: Sequence[Survey], labels: LabelSpace) -> str | None:
     """What shows that the side is part of a label, or None."""
-    x = np.hstack([_centres(found) for found in surveys])
-    fewest = max(min(FEWEST_IMAGES, x.shape[1]), 3)
-    present = [index for index in range(len(labels)) if np.isfinite(x[index]).sum() >= fewest]
+    x = np.hstack([_centroids(found) for found in surveys])
+    min_images = max(min(MIN_IMAGES, x.shape[1]), 3)
+    present = [index for index in range(len(labels)) if np.isfinite(x[index]).sum() >= min_images]
     names = labels.names
     for one, other in combinations(reversed(present), 2):  # the first class is mostly the background
-        if side := _usual_side(x[one] - x[other], fewest, 2 * MARGIN):
+        if side := _usual_side(x[one] - x[other], min_images, 2 * MARGIN):
             return f"'{names[one]}' lies to the {side} of '{names[other]}'"
     for index in present:
-        if side := _usual_side(x[index] - 0.5, fewest, MARGIN):
+        if side := _usual_side(x[index] - 0.5, min_images, MARGIN):
             return f"'{names[index]}' lies on the {side}"
     return None
 
 
-def _centres(found: Survey) -> np.ndarray:
+def _centroids(found: Survey) -> np.ndarray:
     """[256, images]: each class's mean x, or NaN where it is absent."""
     regions = found.regions
     x = np.full((IGNORE + 1, regions.sample.max(initial=-1) + 1), np.nan, np.float32)
@@ -51,10 +52,10 @@ def _centres(found: Survey) -> np.ndarray:
     return x
 
 
-def _usual_side(offsets: np.ndarray, fewest: int, margin: float) -> str | None:
+def _usual_side(offsets: np.ndarray, min_images: int, margin: float) -> str | None:
     offsets = offsets[np.isfinite(offsets)]
-    if len(offsets) < fewest:
+    if len(offsets) < min_images:
         return None
-    if np.mean(offsets < -margin) >= CONSISTENT:
+    if np.mean(offsets < -margin) >= MIN_AGREEMENT:
         return "left"
-    return "right" if np.mean(offsets > margin) >= CONSISTENT else None
+    return "right" if np.mean(offsets > margin) >= MIN_AGREEMENT else None

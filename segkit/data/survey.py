@@ -16,8 +16,8 @@ from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
 from segkit.io.masks import decode
 
-FILES_NAMED = 5
-STRAYS_NAMED = 100
+MAX_FILES_NAMED = 5
+MAX_STRAYS_NAMED = 100
 
 
 class Problem(BaseModel):
@@ -43,7 +43,7 @@ class Survey:
     problems: list[Problem]
     sizes: dict[str, tuple[int, int]]
     contents: dict[str, str]
-    """A hash of the pixels. Both are by the image's path."""
+    """A hash of each image's pixels. `sizes` and `contents` are keyed by the image's path."""
     regions: Regions
 
     @cached_property
@@ -69,10 +69,12 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
         sample, image, mask = facts
         problems += file_problems(sample, image, mask)
         if isinstance(image, ImageFacts):
-            sizes[str(sample.image)], contents[str(sample.image)] = image.size, image.content
+            sizes[str(sample.image)] = image.size
+            contents[str(sample.image)] = image.content
         if isinstance(mask, MaskFacts):
             masks[number] = mask
 
+    # Most masks' classes are counted from their cached tables. Those with strays to settle must be read again.
     counted, unsettled = [], []
     strays: dict[int, list[tuple[Sample, int]]] = defaultdict(list)
     for number, mask in masks.items():
@@ -81,13 +83,14 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
         classes = list(map((decoding.own_labels or labels).class_of, raw))
         if UNKNOWN in classes and not decoding.strays:
             for value, index, pixels in zip(raw, classes, mask.table[:, PIXELS].tolist(), strict=True):
-                if index == UNKNOWN and (value in strays or len(strays) < STRAYS_NAMED):
+                if index == UNKNOWN and (value in strays or len(strays) < MAX_STRAYS_NAMED):
                     strays[value].append((samples[number], pixels))
         elif UNKNOWN in classes or not mask.is_complete():
             unsettled.append(number)
             continue
         counted.append(_Counted(number, mask, classes))
-    for number, settled in zip(unsettled, inspector.classes([samples[n] for n in unsettled], labels), strict=True):
+    reread = inspector.classes([samples[number] for number in unsettled], labels)
+    for number, settled in zip(unsettled, reread, strict=True):
         if isinstance(settled, InputError):
             problems.append(Problem(kind="stray value", file=str(samples[number].mask), message=str(settled)))
         else:
@@ -118,19 +121,21 @@ def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFact
 
 def _regions(counted: list[_Counted]) -> Regions:
     """Several values of one mask may be one class."""
-    rows = [len(own.classes) for own in counted]
-    table = np.concatenate([np.zeros((0, 5), np.int64), *(own.mask.table for own in counted)])
-    classes = np.array([index for own in counted for index in own.classes], np.int64)
-    numbers = np.array([own.number for own in counted], np.int64).repeat(rows)
-    x_sums = (table[:, X_SUM] + table[:, PIXELS] / 2) / np.repeat([own.mask.size[1] for own in counted], rows)
+    rows = [len(entry.classes) for entry in counted]
+    table = np.concatenate([np.zeros((0, 5), np.int64), *(entry.mask.table for entry in counted)])
+    classes = np.array([index for entry in counted for index in entry.classes], np.int64)
+    numbers = np.array([entry.number for entry in counted], np.int64).repeat(rows)
+    widths = np.repeat([entry.mask.size[1] for entry in counted], rows)
+    x_sums = (table[:, X_SUM] + table[:, PIXELS] / 2) / widths  # a pixel's centre is at x + 1/2
     is_known = classes != UNKNOWN
-    keys, which = np.unique((256 * numbers + classes)[is_known], return_inverse=True)
-    pixels, x = (np.bincount(which, column[is_known], len(keys)) for column in (table[:, PIXELS], x_sums))
+    # One key for each pair of a sample and a class.
+    keys, region_index = np.unique((256 * numbers + classes)[is_known], return_inverse=True)
+    pixels, x = (np.bincount(region_index, column[is_known], len(keys)) for column in (table[:, PIXELS], x_sums))
     return Regions(keys // 256, keys % 256, pixels.astype(np.int64), x / pixels)
 
 
 def _stray_problems(value: int, places: list[tuple[Sample, int]], labels: LabelSpace) -> Iterator[Problem]:
-    more = f" It is in {len(places):,} masks." if len(places) > FILES_NAMED else ""
-    for sample, pixels in places[:FILES_NAMED]:
+    more = f" It is in {len(places):,} masks." if len(places) > MAX_FILES_NAMED else ""
+    for sample, pixels in places[:MAX_FILES_NAMED]:
         message = labels.describe_stray(sample.mask, value, pixels) + more
         yield Problem(kind="stray value", file=str(sample.mask), message=message)

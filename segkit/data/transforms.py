@@ -25,7 +25,8 @@ class Augmentation:
     """From a whole image and its classes to one training crop, as a function of the generator alone."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.crop = config, config.train.crop
+        self.config = config
+        self.crop = config.train.crop
         steps = [A.HorizontalFlip(p=0.5)] if config.augment.flip and not config.augment.sided else []
         if config.augment.photometric:
             steps += [
@@ -34,12 +35,12 @@ class Augmentation:
                 _Saturation(p=0.5),
                 A.HueSaturationValue(hue_shift_limit=18, sat_shift_limit=0, val_shift_limit=0, p=0.5),
             ]
-        steps += [_named(name, arguments or {}) for name, arguments in config.augment.extra.items()]
+        steps += [_extra_transform(name, arguments or {}) for name, arguments in config.augment.extra.items()]
         self.pipeline = A.Compose(steps)
 
     def __call__(self, image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         image, mask = random_scaled_crop(image, mask, self.config, rng)
-        # Not `seed=`: that gives every transform the same coin, and every worker the same draws.
+        # Not `seed=`: that gives every transform the same random numbers, and every worker too.
         self.pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         try:
             result = self.pipeline(image=image, mask=mask)
@@ -49,17 +50,17 @@ class Augmentation:
             raise InputError(
                 "augment.extra must keep images as 8-bit RGB; the model normalises them. Remove that step."
             )
-        return _to_size(result["image"], self.crop, MEAN_COLOR), _to_size(result["mask"], self.crop, (IGNORE,))
+        return _pad_or_crop(result["image"], self.crop, MEAN_COLOR), _pad_or_crop(result["mask"], self.crop, (IGNORE,))
 
 
-def _to_size(pixels: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
+def _pad_or_crop(pixels: np.ndarray, size: tuple[int, int], fill: tuple[int, ...]) -> np.ndarray:
     pixels = pixels[: size[0], : size[1]]
     below, right = size[0] - pixels.shape[0], size[1] - pixels.shape[1]
     return cv2.copyMakeBorder(pixels, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill)
 
 
 class _Saturation(A.ImageOnlyTransform):
-    """Multiplies the S of HSV. albumentations' own add to it, or blend with grey."""
+    """Multiplies the S of HSV. albumentations' transforms add to it, or blend with grey."""
 
     def get_params(self) -> dict[str, float]:
         return {"gain": self.py_random.uniform(0.5, 1.5)}
@@ -69,7 +70,7 @@ class _Saturation(A.ImageOnlyTransform):
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
 
 
-def _named(name: str, arguments: dict[str, Any]) -> Any:
+def _extra_transform(name: str, arguments: dict[str, Any]) -> Any:
     known = {key: kind for key, kind in vars(A).items() if inspect.isclass(kind) and issubclass(kind, A.BasicTransform)}
     if name not in known:
         raise InputError(f"augment.extra: albumentations has no '{name}'. {suggest(name, known)}")

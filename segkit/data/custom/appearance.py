@@ -22,14 +22,14 @@ def colors_in(regions: Iterable[tuple[Path, np.ndarray]]) -> np.ndarray:
         except InputError:  # the check reports it
             continue
         if photo.shape[:2] == region.shape:
-            for side, chosen in enumerate((region, ~region)):
+            for row, chosen in enumerate((region, ~region)):
                 found = cv2.calcHist([photo], [0, 1, 2], chosen.astype(np.uint8), [LEVELS] * 3, [0, 256] * 3)
-                counts[side] += found.ravel()
+                counts[row] += found.ravel()
     return counts
 
 
 def difference(one: np.ndarray, other: np.ndarray) -> float:
-    """Between two histograms: 0 for the same colours, and 1 for none in common."""
+    """The total variation distance between two histograms: 0 for the same colours, and 1 for none in common."""
     if not (one.any() and other.any()):
         return 0.0
     return float(np.abs(one / one.sum() - other / other.sum()).sum() / 2)

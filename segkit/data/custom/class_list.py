@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from segkit.data.custom.text import read_text
 
 
 class Entry(NamedTuple):
+    """One line of a class list: a name, and perhaps the raw value or colour that marks the class in the masks."""
+
     name: str
     value: int | None = None
     color: Color | None = None
@@ -57,6 +59,7 @@ _FAULTY_COLOR = re.compile(
 _TITLE = re.compile(r".*:|.*\b(classes|labels|categories|class (names|list)|dataset|export(ed)?|report)\b.*", re.I)
 
 Lines = list[tuple[int, str]]
+"""Each line with its number in the file, for errors."""
 
 
 def read_class_list(path: Path) -> list[Entry]:
@@ -81,37 +84,50 @@ def read_class_list(path: Path) -> list[Entry]:
 
 
 def _from_a_form(lines: Lines, path: Path) -> list[Entry]:
+    """By the first of `_FORMS` that most lines fit."""
     # Faulty rows of a labelmap count toward it, or a short one would be read as plain names.
     is_labelmap = 2 * sum(_is_labelmap_row(line) for _, line in lines) > len(lines)
     for form in _FORMS:
-        rows = [(match := form.fullmatch(line.replace('"', ""))) and match.groupdict() for _, line in lines]
+        matches = [form.fullmatch(line.replace('"', "")) for _, line in lines]
+        rows = [match.groupdict() if match else None for match in matches]
         if is_labelmap or 2 * sum(map(bool, rows)) > len(rows):
             return _entries(rows, lines, path)
     return []
 
 
 def _from_a_table(lines: Lines, path: Path) -> list[Entry]:
+    """CSV and the like, with or without a header."""
     separator = max("\t;,|", key=lambda mark: sum(mark in line for _, line in lines))
-    cells = [
-        (number, [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))])
-        for number, line in lines
-    ]
-    for at, (_, row) in enumerate(cells):
-        columns = _columns(row)
-        if "name" in columns and sum(map(bool, row)) > 1 and not any(map(_NUMBER.fullmatch, row)):
-            rows = [
-                (n, {key: row[i] if i < len(row) else "" for key, i in columns.items()}) for n, row in cells[at + 1 :]
-            ]
-            return [_entry(row, number, path) for number, row in rows or [(cells[at][0] + 1, {})]]
-    bare = [_without_header(row) for _, row in cells]
-    return _entries(bare, lines, path) if 2 * sum(map(bool, bare)) >= len(bare) else []
+    table = [(number, _cells(line, separator)) for number, line in lines]
+    for position, (header_line, header) in enumerate(table):
+        columns = _columns(header)
+        has_several_cells = sum(map(bool, header)) > 1
+        if "name" in columns and has_several_cells and not any(map(_NUMBER.fullmatch, header)):
+            # A header with nothing below it is reported as a faulty next line.
+            body = table[position + 1 :] or [(header_line + 1, [])]
+            return [_entry(_by_column(cells, columns), number, path) for number, cells in body]
+    rows = [_without_header(cells) for _, cells in table]
+    return _entries(rows, lines, path) if 2 * sum(map(bool, rows)) >= len(rows) else []
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
+
+
+def _by_column(cells: list[str], columns: dict[str, int]) -> dict[str, str]:
+    return {key: cells[index] if index < len(cells) else "" for key, index in columns.items()}
 
 
 def _columns(header: list[str]) -> dict[str, int]:
-    plain = [" ".join(cell.casefold().replace("_", " ").split()) for cell in header]
-    found = {key: [i for i, cell in enumerate(plain) if re.fullmatch(words, cell)] for key, words in _HEADINGS.items()}
+    """The index of each column of `_HEADINGS` that the header has."""
+    titles = [" ".join(cell.casefold().replace("_", " ").split()) for cell in header]
+    found = {
+        key: [index for index, title in enumerate(titles) if re.fullmatch(words, title)]
+        for key, words in _HEADINGS.items()
+    }
     # In `class,name` and `name,category`, the name is the column that says so.
-    found["name"].sort(key=lambda index: "name" not in plain[index])
+    found["name"].sort(key=lambda index: "name" not in titles[index])
     if not found["value"] and len(found["name"]) > 1:
         found["maybe value"] = found["name"][1:]
     return {key: indices[0] for key, indices in found.items() if indices}
@@ -129,9 +145,11 @@ def _without_header(row: list[str]) -> dict[str, str] | None:
 
 def _entries(rows: list[dict[str, str] | None], lines: Lines, path: Path) -> list[Entry]:
     """Lines above the first that looks like a class are a title. From there on, every line must fit."""
-    numbered = list(zip(rows, lines, strict=True))
-    body = dropwhile(lambda pair: not (pair[0] or _is_faulty_row(pair[1][1])), numbered)
-    return [_entry(row or {}, number, path) for row, (number, _) in body]
+    entries: list[Entry] = []
+    for row, (number, line) in zip(rows, lines, strict=True):
+        if entries or row or _is_faulty_row(line):
+            entries.append(_entry(row or {}, number, path))
+    return entries
 
 
 def _is_faulty_row(line: str) -> bool:
@@ -164,12 +182,16 @@ def _from_names(lines: Lines, path: Path) -> list[Entry]:
         if _NUMBERS_IN_A_ROW.search(line) or re.fullmatch(_HEADINGS["value"], line, re.I):
             raise InputError(f"{path}, line {number}: this is a table with no column of names. Add one.")
     names = [line.strip(' \t,;"') for _, line in lines]
-    gaps = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
-    start = gaps.index(True) + 1 if sum(gaps) == 1 and any(gaps[:2]) and " " in names[0] and len(names) > 2 else 0
-    while start < len(names) and (
-        _TITLE.fullmatch(names[start]) or re.fullmatch(_HEADINGS["name"], names[start], re.I)
-    ):
+    # A title may be one or two lines that the list's only gap sets apart.
+    is_before_gap = [later - earlier > 1 for (earlier, _), (later, _) in pairwise(lines)]
+    has_one_early_gap = sum(is_before_gap) == 1 and any(is_before_gap[:2])
+    start = is_before_gap.index(True) + 1 if has_one_early_gap and " " in names[0] and len(names) > 2 else 0
+    while start < len(names) and _is_title(names[start]):
         start += 1
     if len(names) - start == 1:  # all on one line
         names[start:] = [name.strip() for name in re.split("[,;]", names[start])]
     return [Entry(name) for name in names[start:]]
+
+
+def _is_title(line: str) -> bool:
+    return bool(_TITLE.fullmatch(line) or re.fullmatch(_HEADINGS["name"], line, re.I))

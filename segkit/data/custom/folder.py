@@ -3,13 +3,15 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
-from segkit.data.custom.looks import Look, look_at
-from segkit.data.custom.names import SplitWords, plain, plain_words, says_image
+from segkit.data.custom.names import SplitWords, normalised, normalised_words, says_image
+from segkit.data.custom.traits import Traits, traits_of
 from segkit.io.files import visible_files
 from segkit.io.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
 from segkit.io.masks import ARRAY_SUFFIXES
@@ -40,14 +42,21 @@ class Folder:
         """Images and masks."""
         self.photos = [file for file in self.pictures if not file.lower().endswith(ARRAY_SUFFIXES)]
         """The pictures that can be images."""
-        self.splits = SplitWords(config, {name for folder in set(map(folder_of, files)) for name in folder.split("/")})
+        folder_names = {name for folder in set(map(folder_of, files)) for name in folder.split("/")}
+        self.splits = SplitWords(config, folder_names)
         pictures = set(self.pictures)
         self.class_lists = [file for file in files if file not in pictures and self._is_class_list(file)]
         self.others = [file for file in files if file not in pictures and file not in self.class_lists]
-        self.look = cache(self._look)
+        self.traits = cache(self._read_traits)
+        self.recent_pairings: dict[Hashable, Any] = {}
+        """The cache of `patterns.pair`. It is kept here so that it is freed with the folder."""
 
     def path(self, file: str) -> Path:
         return self._paths.get(file) or self.root / file
+
+    def split_of(self, file: str) -> str | None:
+        """The split that the names of its folders give."""
+        return self.splits.of(folder_of(file).split("/"))
 
     def with_suffix(self, suffix: str) -> list[str]:
         return [file for file in self.others if file.lower().endswith(suffix)]
@@ -55,8 +64,8 @@ class Folder:
     def unsupported_images(self) -> list[str]:
         return [file for file in self.others if file.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))]
 
-    def _look(self, file: str) -> Look:
-        return look_at(self.path(file))
+    def _read_traits(self, file: str) -> Traits:
+        return traits_of(self.path(file))
 
     def _is_picture(self, file: str) -> bool:
         suffix = os.path.splitext(file)[1]  # noqa: PTH122
@@ -70,7 +79,7 @@ class Folder:
 
     def _is_class_list(self, file: str) -> bool:
         """A labels.csv may also list the images, with their masks."""
-        if not _CLASS_LIST.fullmatch(plain(name_of(file))):
+        if not _CLASS_LIST.fullmatch(normalised(name_of(file))):
             return False
         with self.path(file).open("rb") as content:
             return not _ABOUT_IMAGES.search(content.read(4096))
@@ -82,9 +91,10 @@ class Folder:
             by_folder[folder_of(file)].append(file)
         metrics = f"/{Run(self.root).metrics.name}"
         results = [folder_of(file) for file in files if file.endswith(metrics)]
-        for folder, own in by_folder.items():
-            if name_of(folder) in _RESULT_FOLDERS and not _holds_the_labels(folder, by_folder):
-                results += [folder] if all(origin_of(self.path(file)) for file in (own[0], own[-1])) else []
+        for folder, contents in by_folder.items():
+            may_be_output = name_of(folder) in _RESULT_FOLDERS and not _holds_the_labels(folder, by_folder)
+            if may_be_output and all(origin_of(self.path(file)) for file in (contents[0], contents[-1])):
+                results.append(folder)
         if results:
             self.notes.append(f"Left out, as segkit wrote them: {first_few([f'{folder}/' for folder in results], 3)}")
         prefixes = tuple(f"{folder}/" for folder in results)
@@ -95,7 +105,7 @@ def _holds_the_labels(folder: str, folders: dict[str, list[str]]) -> bool:
     """A masks/ at the top, or beside a folder of images."""
     parent = folder_of(folder)
     siblings = (name_of(other) for other in folders if folder_of(other) == parent)
-    return name_of(folder) == "masks" and (not parent or any(says_image(plain_words(name)) for name in siblings))
+    return name_of(folder) == "masks" and (not parent or any(says_image(normalised_words(name)) for name in siblings))
 
 
 def folder_of(file: str) -> str:
@@ -107,7 +117,7 @@ def name_of(file: str) -> str:
 
 
 def split_suffix(file: str) -> tuple[str, str]:
-    """The path without its extension, and that. `scan.0012` has none."""
+    """The path without its extension, and the extension. `scan.0012` has none."""
     stem, dot, suffix = file.rpartition(".")
     return (stem, dot + suffix) if f".{suffix.lower()}" in _KNOWN_SUFFIXES else (file, "")
 

@@ -19,13 +19,13 @@ _MASK_WORD = re.compile(
     r"(train|val|test)?(masks?|labels?|annots?|annotations?)|anno?|labell?ed|gt|(ground)?truths?|seg|segmentations?"
     r"|segmentationclass(png)?"
 )
-_BY_PRODUCT = re.compile(
+_DERIVED_WORD = re.compile(
     r"segmentation ?object|visuali[sz]ations?|\b(vi[sz]|overlays?|previews?|thumbnails?|thumbs|instances?|depths?"
     r"|results?|edges?|preds?|predict(ed|ions?)?)\b"
 )
 
 
-def plain(name: str) -> str:
+def normalised(name: str) -> str:
     """For comparing names: macOS and Windows compose accents differently, and both ignore case."""
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -35,17 +35,21 @@ def words_in(text: str) -> list[re.Match[str]]:
     words = []
     for run in _ALPHANUMERIC.finditer(text):
         parts = list(_WORD.finditer(text, *run.span()))
-        is_hash = sum(part[0].isdigit() for part in parts) >= 3 and len(parts) >= _WORDS_IN_A_HASH and len(run[0]) > 15
+        numbers = sum(part[0].isdigit() for part in parts)
+        is_hash = numbers >= 3 and len(parts) >= _WORDS_IN_A_HASH and len(run[0]) > 15
         words += [run] if is_hash else parts
     return words
 
 
-def plain_word(word: str) -> str:
-    return word.lstrip("0") or "0" if word.isdigit() else word.casefold()
+def normalised_word(word: str) -> str:
+    """In lower case or, for a number, without leading zeros."""
+    if word.isdigit():
+        return word.lstrip("0") or "0"
+    return word.casefold()
 
 
-def plain_words(text: str) -> list[str]:
-    return [plain_word(word[0]) for word in words_in(text)]
+def normalised_words(text: str) -> list[str]:
+    return [normalised_word(word[0]) for word in words_in(text)]
 
 
 def says_image(words: Iterable[str]) -> bool:
@@ -61,42 +65,44 @@ def says_empty(words: Iterable[str]) -> bool:
     return not {"good", "normal", "ok", "negative", "negatives", "healthy", "empty", "backgrounds"}.isdisjoint(words)
 
 
-def says_by_product(words: Iterable[str]) -> bool:
+def says_derived(words: Iterable[str]) -> bool:
     """Such as overlays or predictions: pictures that belong to an image, and are neither it nor its labels."""
-    return bool(_BY_PRODUCT.search(" ".join(words)))
+    return bool(_DERIVED_WORD.search(" ".join(words)))
 
 
 def could_be_classes(names: Iterable[str]) -> bool:
     """`dent` and `stain` could. `patient01` and `patient02`, or `a` and `b`, could not."""
     names = set(names)
-    stems = {" ".join(word for word in plain_words(name) if len(word) > 1 and word.isalpha()) for name in names}
+    stems = {" ".join(word for word in normalised_words(name) if len(word) > 1 and word.isalpha()) for name in names}
     if len(names) > 1 and all(re.fullmatch(r"(?i)(class|label|category)[ _-]?\d+", name) for name in names):
         return True
     return 1 < len(names) == len(stems - {""}) and not any(re.search(r"\d{3}", name) for name in names)
 
 
 def split_name(name: str) -> str:
-    return (_SPLITS | _NNUNET_SPLITS).get(plain(name), plain(name))
+    return (_SPLITS | _NNUNET_SPLITS).get(normalised(name), normalised(name))
 
 
 class SplitWords:
-    """The usual names of splits, and those that the config adds."""
+    """The usual names of splits, and those that data.train_split and data.val_split add."""
 
     def __init__(self, config: DataConfig, folder_names: Iterable[str]) -> None:
-        own = sorted({plain(config.train_split), plain(config.val_split)} - _SPLITS.keys(), key=len, reverse=True)
+        configured = sorted(
+            {normalised(config.train_split), normalised(config.val_split)} - _SPLITS.keys(), key=len, reverse=True
+        )
         usual = "|".join(_SPLITS)
-        self.regex = "|".join([*map(re.escape, own), usual, *_NNUNET_SPLITS])
-        whole_names = [rf"^{re.escape(name)}$" for name in own]
+        self.regex = "|".join([*map(re.escape, configured), usual, *_NNUNET_SPLITS])
+        whole_names = [rf"^{re.escape(name)}$" for name in configured]
         in_a_name = rf"(?<![a-z])(?:{usual})(?=$|[^a-z]|[a-c]$|annot|im(?:a?g)|mask|label|data|set)"
-        after_a_role = r"(?:(?<=^images)|(?<=^labels))t[rs]$"
+        nnunet = r"(?:(?<=^images)|(?<=^labels))t[rs]$"
         # `valley` is no split, but `valcrop` beside `traincrop` is.
-        names = set(map(plain, folder_names))
-        glued = [
+        names = set(map(normalised, folder_names))
+        without_separator = [
             rf"(?<=^{re.escape(start)})(?:{usual})(?={re.escape(end)}$)"
             for start, word, end in sorted(name.partition("train") for name in names)
             if word and names & {f"{start}{other}{end}" for other in ("val", "valid", "test")}
         ]
-        self._in_name = re.compile("|".join([*whole_names, in_a_name, after_a_role, *glued]), re.IGNORECASE)
+        self._in_name = re.compile("|".join([*whole_names, in_a_name, nnunet, *without_separator]), re.IGNORECASE)
 
     def find(self, name: str) -> re.Match[str] | None:
         """In the name of one folder or file."""

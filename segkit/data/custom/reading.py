@@ -12,13 +12,13 @@ from segkit.core.schema import FOLDER_KEYS
 from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
-from segkit.data.custom.gaps import MISSING_MASKS, SKIP_BAD_PAIRS, Gaps, remedies_for_sizes
 from segkit.data.custom.labelling import settle_labels
+from segkit.data.custom.missing import MISSING_MASKS, SKIP_BAD_PAIRS, SplitBuilder, remedies_for_sizes
 from segkit.data.custom.names import split_name
+from segkit.data.custom.pairs.label_sets import selected_by
 from segkit.data.custom.pairs.listing import Listing, list_samples
 from segkit.data.custom.pairs.proposal import describe, propose_pairs
 from segkit.data.custom.pairs.questions import propose_shape_keys
-from segkit.data.custom.pairs.sources import narrowed
 from segkit.data.custom.record import as_given, recorded
 from segkit.data.custom.splits.listed import Splits, split_by_lists
 from segkit.data.custom.splits.settle import settle_splits
@@ -45,51 +45,54 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
     if trained and trained.data and trained.held_out and not trained.is_own_folder:
         # It may be the model's own data in another place, which is then read as it was. The held-out images tell.
         keys = {key: getattr(trained.data, key) for key in (*FOLDER_KEYS, "ignore") if getattr(config, key) is None}
-        keys |= {"overlap": "later"} if trained.has_marks_of_release_0_1 else {}
+        if trained.has_marks_of_release_0_1:
+            keys["overlap"] = "later"
         with suppress(InputError):
-            own = _read(root, with_keys(config, keys), replace(trained, is_own_folder=True), inspector)
-            if own.held_out and 2 * len(own.splits[split_name(config.val_split)]) > len(own.held_out):
-                return own
+            as_before = _read(root, with_keys(config, keys), replace(trained, is_own_folder=True), inspector)
+            held_out = as_before.held_out
+            if held_out and 2 * len(as_before.splits[split_name(config.val_split)]) > len(held_out):
+                return as_before
     return _read(root, config, trained, inspector)
 
 
 def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: Inspector) -> CustomFolder:
     folder = Folder(root, config)
-    given = _keys_that_hold(folder, config, trained)
+    given = _keys_to_keep(folder, config, trained)
 
     config = with_keys(given, propose_pairs(folder, given, trained))
     listing = list_samples(folder, config)
     if shape_keys := propose_shape_keys(listing, config):
         config = with_keys(config, shape_keys)
         listing = list_samples(folder, config)
-    gaps = Gaps(dict(listing.splits), config, folder.notes)
+    builder = SplitBuilder(dict(listing.splits), config, folder.notes)
     if config.bad_pairs:
-        gaps.drop_bad_pairs(inspector)
+        builder.drop_bad_pairs(inspector)
 
-    samples = [sample for own in gaps.splits.values() for sample in own]
+    samples = [sample for members in builder.splits.values() for sample in members]
     facts = zip(samples, inspector.masks(samples), strict=True)
     masks = [(sample, mask) for sample, mask in facts if isinstance(mask, MaskFacts)]
     labelling = settle_labels(masks, listing.drawn_names, folder, config, trained)
-    gaps.splits = {split: labelling.decoded(own) for split, own in gaps.splits.items()}
+    builder.splits = {split: labelling.decoded(members) for split, members in builder.splits.items()}
 
-    unmasked = _apply_split_lists(gaps, listing, folder, trained)
-    gaps.add_unmasked(unmasked, labelling)
+    unmasked = _apply_split_lists(builder, listing, folder, trained)
+    builder.add_unmasked(unmasked, labelling)
     if config.bad_pairs and config.missing_masks == "background":
-        gaps.drop_bad_pairs(inspector)
-    splits = gaps.splits
+        builder.drop_bad_pairs(inspector)
+    splits = builder.splits
     if not (given.images or given.masks or trained):
-        _ask_about_unsplit(splits, config)
+        _ask_about_images_in_no_split(splits, config)
     held_out = settle_splits(splits, config, trained, folder, inspector)
 
     def remedies(kind: str) -> list[Reading]:
-        if kind == "missing partner" and gaps.has_missing_masks:
+        if kind == "missing partner" and builder.has_missing_masks:
             return MISSING_MASKS
         if kind == "size mismatch":
             return remedies_for_sizes(samples, inspector)
-        by_kind = {"missing partner": [SKIP_BAD_PAIRS], "unreadable file": [SKIP_BAD_PAIRS]}
-        return labelling.remedies if kind == "stray value" else by_kind.get(kind, [])
+        if kind in ("missing partner", "unreadable file"):
+            return [SKIP_BAD_PAIRS]
+        return labelling.remedies if kind == "stray value" else []
 
-    sizes = ", ".join(f"{name} {len(own):,}" for name, own in splits.items())
+    sizes = ", ".join(f"{name} {len(members):,}" for name, members in splits.items())
     summary = f"{root}: {describe(config.model_dump())}. Images: {sizes}."
     notes = [summary, *listing.notes, *folder.notes, *labelling.notes]
     passed_over = [*_describe_passed_over(listing), *describe_unread(folder), *map(str, folder.unreadable)]
@@ -98,28 +101,30 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
     )
 
 
-def _keys_that_hold(folder: Folder, config: DataConfig, trained: Trained | None) -> DataConfig:
+def _keys_to_keep(folder: Folder, config: DataConfig, trained: Trained | None) -> DataConfig:
     """A run reads its own folder as it did before, unless a part of that has been renamed. A new run looks again."""
     if not (trained and trained.is_own_folder):
         return as_given(config)
     files = folder.pictures + folder.others
-    lost = [key for key in ("images", "masks") if not narrowed(folder, files, getattr(config, key))]
+    lost = [key for key in ("images", "masks") if not selected_by(folder, files, getattr(config, key))]
     return with_keys(as_given(config, ("images", "masks")), dict.fromkeys(lost)) if lost else config
 
 
-def _apply_split_lists(gaps: Gaps, listing: Listing, folder: Folder, trained: Trained | None) -> Splits:
-    """Returns the images without masks, by split."""
-    if {*gaps.splits, *listing.unmasked} != {""}:
+def _apply_split_lists(builder: SplitBuilder, listing: Listing, folder: Folder, trained: Trained | None) -> Splits:
+    """Where no folder names a split, lists of names may. Returns the images without masks, by split."""
+    if {*builder.splits, *listing.unmasked} != {""}:
         return listing.unmasked
     unmasked = {sample.image for sample in listing.unmasked.get("", [])}
-    only_official = bool(trained and trained.has_marks_of_release_0_1)  # that release knew only ImageSets
-    by_list = split_by_lists([*gaps.splits[""], *listing.unmasked.get("", [])], folder, only_official)
-    labelled = {split: [sample for sample in own if sample.image not in unmasked] for split, own in by_list.items()}
-    gaps.splits = {split: own for split, own in labelled.items() if own} or gaps.splits
-    return {split: [sample for sample in own if sample.image in unmasked] for split, own in by_list.items()}
+    only_voc_lists = bool(trained and trained.has_marks_of_release_0_1)  # that release knew only ImageSets
+    by_list = split_by_lists([*builder.splits[""], *listing.unmasked.get("", [])], folder, only_voc_lists)
+    labelled = {
+        split: [sample for sample in members if sample.image not in unmasked] for split, members in by_list.items()
+    }
+    builder.splits = {split: members for split, members in labelled.items() if members} or builder.splits
+    return {split: [sample for sample in members if sample.image in unmasked] for split, members in by_list.items()}
 
 
-def _ask_about_unsplit(splits: Splits, config: DataConfig) -> None:
+def _ask_about_images_in_no_split(splits: Splits, config: DataConfig) -> None:
     train = split_name(config.train_split)
     outside = [sample for sample in splits.get("", []) if not sample.is_predicted]
     if not outside or train not in splits:
@@ -128,10 +133,9 @@ def _ask_about_unsplit(splits: Splits, config: DataConfig) -> None:
     readings = [Reading("They are for training too.", pairs)]
     if split_name(config.val_split) not in splits:
         in_training = {name for sample in splits[train] for name in folder_of(sample.id).split("/")}
-        own_names = sorted(
-            {name for sample in outside for name in folder_of(sample.id).split("/")} - in_training - {""}
-        )
-        readings += [Reading(f"{name}/ is for validation.", {"val_split": name}) for name in own_names[:3]]
+        in_no_split = {name for sample in outside for name in folder_of(sample.id).split("/")}
+        candidates = sorted(in_no_split - in_training - {""})
+        readings += [Reading(f"{name}/ is for validation.", {"val_split": name}) for name in candidates[:3]]
     raise Choice(
         f"There is a '{train}' split, and also images in no split: {first_few([s.image for s in outside], 3)}.",
         readings,

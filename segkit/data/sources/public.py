@@ -31,21 +31,24 @@ Download and unpack VOCtrainval_11-May-2012.tar from http://host.robots.ox.ac.uk
 
 
 def cityscapes(root: Path, split: str) -> list[Sample]:
-    return _folders(root / "leftImg8bit" / split, "_leftImg8bit.png", root / "gtFine" / split, "_gtFine_labelIds.png")
+    return _paired_folders(
+        root / "leftImg8bit" / split, "_leftImg8bit.png", root / "gtFine" / split, "_gtFine_labelIds.png"
+    )
 
 
 def ade20k(root: Path, split: str) -> list[Sample]:
     if split == "test":  # a download of its own, without labels
-        folder = next((f for p in (root, root.parent) if (f := p / "release_test/testing").is_dir()), root / "testing")
+        places = (root / "release_test/testing", root.parent / "release_test/testing")
+        folder = next(filter(Path.is_dir, places), root / "testing")
         return [Sample(path.stem, path) for path in visible_files(folder) if is_image(path)]
     root = _descend(root, "ADEChallengeData2016")
     split = {"train": "training", "val": "validation"}.get(split, split)
-    return _folders(root / "images" / split, ".jpg", root / "annotations" / split, ".png")
+    return _paired_folders(root / "images" / split, ".jpg", root / "annotations" / split, ".png")
 
 
 def camvid(root: Path, split: str) -> list[Sample]:
     root = _descend(root, "CamVid")
-    return _folders(root / split, ".png", root / f"{split}annot", ".png")
+    return _paired_folders(root / split, ".png", root / f"{split}annot", ".png")
 
 
 def voc(root: Path, split: str) -> list[Sample]:
@@ -71,7 +74,7 @@ def _descend(root: Path, *names: str) -> Path:
     return root
 
 
-def _folders(images: Path, image_ending: str, masks: Path, mask_ending: str) -> list[Sample]:
+def _paired_folders(images: Path, image_ending: str, masks: Path, mask_ending: str) -> list[Sample]:
     found = _by_id(images, image_ending)
     if not found:
         return []
@@ -84,11 +87,11 @@ def _folders(images: Path, image_ending: str, masks: Path, mask_ending: str) -> 
 
 def _by_id(folder: Path, ending: str) -> dict[str, Path]:
     """The files whose names have this ending, in any image format, by their path without it."""
-    tag = ending.rpartition(".")[0]
+    stem_ending = ending.rpartition(".")[0]
     found: dict[str, Path] = {}
     for path in visible_files(folder):
-        if is_image(path) and path.stem.endswith(tag):
-            id = path.relative_to(folder).with_suffix("").as_posix().removesuffix(tag)
+        if is_image(path) and path.stem.endswith(stem_ending):
+            id = path.relative_to(folder).with_suffix("").as_posix().removesuffix(stem_ending)
             if found.setdefault(id, path) != path:
                 raise InputError(f"{found[id]} and {path} have one name. Remove one of them.")
     return found

@@ -35,20 +35,29 @@ class Scene(NamedTuple):
 
 def draw_scene(rng: np.random.Generator) -> Scene:
     """Two shapes in opposite quarters, so that they share no row or column, and each sees only its own marker."""
-    image = rng.integers(30, 70) + rng.integers(0, 16, (SIDE // 4, SIDE // 4, 3)).repeat(4, 0).repeat(4, 1)
-    image, mask, shapes = image.astype(np.uint8), np.zeros((SIDE, SIDE), np.uint8), []
+    brightness = rng.integers(30, 70)
+    texture = rng.integers(0, 16, (SIDE // 4, SIDE // 4, 3)).repeat(4, 0).repeat(4, 1)
+    image = (brightness + texture).astype(np.uint8)
+    mask = np.zeros((SIDE, SIDE), np.uint8)
+    shapes = []
     half = SIDE // 2
-    for left, top, label in zip((0, half), rng.permutation([0, half]), 1 + rng.integers(0, 3, 2), strict=True):
+    tops = rng.permutation([0, half])
+    labels = 1 + rng.integers(0, 3, 2)
+    for left, top, label in zip((0, half), tops, labels, strict=True):
         radius = int(rng.integers(15, 22))
         x, y = (int(start + rng.integers(radius + 9, half - radius - 8)) for start in (left, top))
         shapes.append(str(rng.choice(SHAPES)))
         inside = _silhouette(shapes[-1], x, y, radius)
-        image[inside], mask[inside] = rng.integers(170, 220), label
+        image[inside] = rng.integers(170, 220)
+        mask[inside] = label
+
         in_row = rng.random() < 0.5
         across, start = (y, left) if in_row else (x, top)
-        marker = slice(across - radius, across + radius + 1), slice(_MARKER) if start else slice(-_MARKER, None)
-        marker = marker if in_row else marker[::-1]
-        image[marker], mask[marker] = LABELS.colors[label], label
+        span = slice(across - radius, across + radius + 1)
+        far_edge = slice(_MARKER) if start else slice(-_MARKER, None)
+        marker = (span, far_edge) if in_row else (far_edge, span)
+        image[marker] = LABELS.colors[label]
+        mask[marker] = label
     return Scene(image, mask, shapes)
 
 
@@ -74,9 +83,9 @@ def scenes(root: Path, split: str) -> list[Sample]:
 def _generate(root: Path) -> None:
     root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=root.parent) as scratch:
-        aside = Path(scratch, "scenes")
+        staging = Path(scratch, "scenes")
         for seed, (split, count) in enumerate(SPLITS.items()):
-            images, masks = aside / split, aside / f"{split}annot"
+            images, masks = staging / split, staging / f"{split}annot"
             images.mkdir(parents=True)
             masks.mkdir()
             for index in range(count):
@@ -84,4 +93,4 @@ def _generate(root: Path) -> None:
                 (images / f"{index:04}.png").write_bytes(encode_png(scene.image))
                 (masks / f"{index:04}.png").write_bytes(encode_png(scene.mask, LABELS.colors))
         with suppress(OSError):  # another process was first, with the same scenes
-            aside.rename(root)
+            staging.rename(root)

@@ -70,7 +70,7 @@ def stated_size(height: object, width: object) -> Size | None:
     return size if all(size) else None
 
 
-def head_of(path: Path) -> bytes:
+def first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(1 << 16)
 
@@ -103,8 +103,16 @@ class Style:
         return self.names.index(shape.name) if shape.name in self.names else 0
 
 
+def _layer_then_largest(drawn: tuple[Patch, Shape]) -> tuple[int, int]:
+    """The order of painting, in which the last lies on top."""
+    patch, shape = drawn
+    return shape.layer, -int(np.count_nonzero(patch.covered))
+
+
 @dataclass(frozen=True)
 class ShapeDrawing:
+    """The `Drawing` of a sample whose labels are shapes."""
+
     annotation: Annotation
     files: Sequence[Path]
     style: Style
@@ -119,7 +127,7 @@ class ShapeDrawing:
                 raise ValueError(f"it states a size of {width}x{height}")
             patches = [(self._cover(shape, size), shape) for shape in shapes]
         if self.style.overlap == "smaller":
-            patches.sort(key=lambda drawn: (drawn[1].layer, -np.count_nonzero(drawn[0].covered)))
+            patches.sort(key=_layer_then_largest)
         elif self.style.boxes == "ignore":  # so that a box never hides its own object's outline
             patches.sort(key=lambda drawn: drawn[1].is_outline)
         canvas = np.zeros(size, np.uint8)

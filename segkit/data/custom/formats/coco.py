@@ -8,7 +8,16 @@ import numpy as np
 
 from segkit.core.errors import InputError, first_few
 from segkit.data.custom.formats.annotations import Annotation, Document, Format, reading, stated_size
-from segkit.data.custom.formats.shapes import Patch, Shape, Size, box, cover_counts, cover_polygons, unpack_counts
+from segkit.data.custom.formats.shapes import (
+    Patch,
+    Shape,
+    Size,
+    box,
+    cover_counts,
+    cover_normalised,
+    cover_polygons,
+    unpack_counts,
+)
 from segkit.data.custom.text import read_json
 
 
@@ -42,7 +51,8 @@ def _read(path: Path) -> Document:
         ids = sorted(categories, key=lambda id: (len(id), id))
         # Roboflow lists the project itself first, as the parent of the real categories.
         parents = {item.get("supercategory") for item in categories.values()}
-        ids = [id for id in ids if id in used or not (id == ids[0] or categories[id]["name"] in parents)]
+        headings = {id for id in ids if id not in used and (id == ids[0] or categories[id]["name"] in parents)}
+        ids = [id for id in ids if id not in headings]
         notes = [f"{path} has {empty:,} objects with neither outline nor box, which cover nothing."] if empty else []
         return Document(list(images.values()), [str(categories[id]["name"]).strip() for id in ids], notes)
 
@@ -50,7 +60,7 @@ def _read(path: Path) -> Document:
 def _id(value: Any) -> str:
     """7, 7.0, "7" and "007" are one id."""
     text = str(value).strip().removesuffix(".0")
-    return text.lstrip("0") or "0" if text.isdigit() else text
+    return (text.lstrip("0") or "0") if text.isdigit() else text
 
 
 def _by_id(items: list[dict[str, Any]], name: str, path: Path) -> dict[str, dict[str, Any]]:
@@ -85,9 +95,9 @@ def _shape(item: dict[str, Any], name: str) -> Shape | None:
 
 
 def _cover_outline(polygons: list[list[float]], size: Size) -> Patch:
-    """Some converters leave the coordinates as shares of the image. In pixels, those would cover nothing."""
+    """Some converters leave the coordinates normalised. Taken as pixels, those would cover nothing."""
     if all(0 <= float(number) <= 1 for points in polygons for number in points):
-        polygons = [(np.array(points, float).reshape(-1, 2) * size[::-1]).ravel().tolist() for points in polygons]
+        return cover_normalised(polygons, size)
     return cover_polygons(polygons, size)
 
 

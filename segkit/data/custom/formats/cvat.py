@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from segkit.core.errors import InputError, first_few
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading, stated_size
+from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading, stated_size
 from segkit.data.custom.formats.shapes import (
     Patch,
     Shape,
@@ -15,9 +15,9 @@ from segkit.data.custom.formats.shapes import (
     circle,
     cover_counts,
     cover_polygons,
-    cover_with_pen,
+    cover_with_pillow,
     ellipse,
-    turned,
+    rotated,
 )
 from segkit.data.custom.text import MAX_JSON_MEGABYTES, read_text
 
@@ -25,7 +25,7 @@ _DRAWN = ("polygon", "mask", "ellipse", "box", "polyline", "points")
 
 
 def _recognises(path: Path) -> bool:
-    head = head_of(path)
+    head = first_bytes(path)
     return b"<annotations" in head and b"<track " not in head
 
 
@@ -70,13 +70,13 @@ def _shapes(kind: str, fields: dict[str, str]) -> list[Shape]:
         return [Shape(name, cover_polygons, [ellipse((x, y), (radii[0], radii[1]), degrees)])]
     if kind == "box":
         corners = box(*numbers("xtl", "ytl", "xbr", "ybr"))
-        return [Shape(name, cover_polygons, [turned(corners, degrees, corners.mean(0))], is_outline=False)]
+        return [Shape(name, cover_polygons, [rotated(corners, degrees, corners.mean(0))], is_outline=False)]
     points = np.array([point.split(",") for point in fields["points"].split(";")], float)
     if kind == "polygon":
         return [Shape(name, cover_polygons, [points.ravel().tolist()])]
     if kind == "polyline":
-        return [Shape(name, cover_with_pen, ("line", points), is_outline=False)]
-    return [Shape(name, cover_with_pen, circle(point), is_outline=False) for point in points]
+        return [Shape(name, cover_with_pillow, ("line", points), is_outline=False)]
+    return [Shape(name, cover_with_pillow, circle(point), is_outline=False) for point in points]
 
 
 def _cover_mask(geometry: tuple[int, int, int, int, str], size: Size) -> Patch:

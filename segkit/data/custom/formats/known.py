@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from segkit.core.errors import first_few
 from segkit.data.custom.folder import Folder
-from segkit.data.custom.formats.annotations import head_of
+from segkit.data.custom.formats.annotations import first_bytes
 from segkit.data.custom.formats.coco import COCO
 from segkit.data.custom.formats.cvat import CVAT
 from segkit.data.custom.formats.label_studio import LABEL_STUDIO
@@ -58,7 +58,7 @@ def describe_unread(folder: Folder) -> list[str]:
     found = defaultdict(list)
     for suffix, sign, title, remedy in _UNREAD:
         for file in folder.with_suffix(suffix):
-            if not sign or sign in head_of(folder.path(file)):
+            if not sign or sign in first_bytes(folder.path(file)):
                 found[title, remedy].append(file)
     if images := folder.unsupported_images():
         found["an image format", "Save them as PNG or JPEG."] = images

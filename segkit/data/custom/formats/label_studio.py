@@ -11,18 +11,18 @@ from urllib.parse import unquote
 import numpy as np
 from PIL import Image
 
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading, stated_size
+from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading, stated_size
 from segkit.data.custom.formats.shapes import (
     Patch,
     Shape,
     Size,
     box,
     circle,
+    cover_normalised,
     cover_polygons,
-    cover_shares,
-    cover_with_pen,
+    cover_with_pillow,
     ellipse,
-    turned,
+    rotated,
 )
 from segkit.data.custom.text import read_json
 from segkit.io.images import IMAGE_SUFFIXES
@@ -37,7 +37,7 @@ _FIELDS = re.compile(rb'"(original_width|completed_by|annotation_id|file_upload|
 
 
 def _recognises(path: Path) -> bool:
-    head = head_of(path).lstrip(b"\xef\xbb\xbf \r\n\t")
+    head = first_bytes(path).lstrip(b"\xef\xbb\xbf \r\n\t")
     has_tasks = b'"data"' in head and b'"annotations"' in head
     return head.startswith(b"[") and (has_tasks or bool(_FIELDS.search(head)) or b'"rle"' in head)
 
@@ -75,13 +75,15 @@ def _annotations(task: dict[str, Any]) -> Iterator[Annotation]:
         if regions or task.get("annotation_id"):
             yield _annotation(_image_of(task), regions, task.get("annotator"))
         return
-    finished = [own for own in task.get("annotations", task.get("completions", [])) if not own.get("was_cancelled")]
-    for own in [own for own in finished if own.get("ground_truth")] or finished:
+    records = task.get("annotations", task.get("completions", []))
+    finished = [record for record in records if not record.get("was_cancelled")]
+    ground_truth = [record for record in finished if record.get("ground_truth")]
+    for record in ground_truth or finished:
         # A region and its label may be two results of one id.
         by_id: dict[object, dict[str, Any]] = {}
-        for number, result in enumerate(own["result"]):
+        for number, result in enumerate(record["result"]):
             by_id.setdefault(result.get("id", number), {}).update(result, **result.get("value", {}))
-        author = own.get("completed_by")
+        author = record.get("completed_by")
         yield _annotation(_image_of(task), list(by_id.values()), author["id"] if isinstance(author, dict) else author)
 
 
@@ -105,18 +107,18 @@ def _shape(region: dict[str, Any], size: Size | None) -> Shape:
     if "imageDataURL" in region:
         return Shape(name, _cover_bitmask, region["imageDataURL"])
     if "points" in region:
-        return Shape(name, cover_shares, np.array(region["points"], float) / 100)
+        return Shape(name, cover_normalised, [np.array(region["points"], float) / 100])
     if "vertices" in region or size is None:
         raise ValueError("a region is a vector, or lacks the image's size")
-    across, down = size[1] / 100, size[0] / 100
+    across, down = size[1] / 100, size[0] / 100  # the pixels in one percent
     x, y, degrees = region["x"] * across, region["y"] * down, region.get("rotation") or 0
     if "radiusX" in region:
         radii = region["radiusX"] * across, region["radiusY"] * down
         return Shape(name, cover_polygons, [ellipse((x, y), radii, degrees)])
     if "height" in region:
         corners = box(x, y, x + region["width"] * across, y + region["height"] * down)
-        return Shape(name, cover_polygons, [turned(corners, degrees, (x, y))], is_outline=False)
-    return Shape(name, cover_with_pen, circle((x, y)), is_outline=False)
+        return Shape(name, cover_polygons, [rotated(corners, degrees, (x, y))], is_outline=False)
+    return Shape(name, cover_with_pillow, circle((x, y)), is_outline=False)
 
 
 def _cover_bitmask(address: str, size: Size) -> Patch:
@@ -139,7 +141,7 @@ def _cover_brush(packed: bytes, size: Size) -> Patch:
         position += count
         return int(bits[position - count : position], 2)
 
-    total, word = take(32), take(5) + 1
+    total, value_bits = take(32), take(5) + 1
     if total != 4 * size[0] * size[1]:
         raise ValueError("a brush stroke is not of its image's size")
     widths = [take(4) + 1 for _ in range(4)]
@@ -147,7 +149,7 @@ def _cover_brush(packed: bytes, size: Size) -> Patch:
     while len(rgba) < total:
         repeats = take(1)
         length = take(widths[take(2)]) + 1
-        rgba += bytes([take(word)]) * length if repeats else bytes(take(word) for _ in range(length))
+        rgba += bytes([take(value_bits)]) * length if repeats else bytes(take(value_bits) for _ in range(length))
     alpha = np.frombuffer(rgba, np.uint8)[3:total:4].reshape(size)
     return Patch(0, 0, alpha > alpha.max() // 2)
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading, stated_size
-from segkit.data.custom.formats.shapes import Patch, Shape, Size, circle, cover_with_pen
+from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading, stated_size
+from segkit.data.custom.formats.shapes import Patch, Shape, Size, circle, cover_with_pillow
 from segkit.data.custom.text import read_json
 
 
 def _recognises(path: Path) -> bool:
-    head = head_of(path)
+    head = first_bytes(path)
     return b'"shapes"' in head or b'"imageData"' in head
 
 
@@ -31,15 +31,15 @@ def _shape(shape: dict[str, Any]) -> Shape:
     points = [(float(x), float(y)) for x, y in shape["points"]]
     xs, ys = zip(*points, strict=True)
     if kind in ("polygon", "oriented_rectangle"):
-        return Shape(name, cover_with_pen, ("polygon", points if len(points) > 1 else points * 2))
+        return Shape(name, cover_with_pillow, ("polygon", points if len(points) > 1 else points * 2))
     if kind == "rectangle":  # it may have been dragged from any corner
-        return Shape(name, cover_with_pen, ("rectangle", [(min(xs), min(ys)), (max(xs), max(ys))]))
+        return Shape(name, cover_with_pillow, ("rectangle", [(min(xs), min(ys)), (max(xs), max(ys))]))
     if kind == "circle":
-        return Shape(name, cover_with_pen, circle(points[0], math.dist(*points)))
+        return Shape(name, cover_with_pillow, circle(points[0], math.dist(*points)))
     if kind == "point":
-        return Shape(name, cover_with_pen, circle(points[0]))
+        return Shape(name, cover_with_pillow, circle(points[0]))
     if kind in ("line", "linestrip"):
-        return Shape(name, cover_with_pen, ("line", points))
+        return Shape(name, cover_with_pillow, ("line", points))
     if kind == "mask":
         return Shape(name, _cover_bitmap, (int(min(ys)), int(min(xs)), shape["mask"]))
     raise ValueError(f"segkit does not draw shapes of type '{kind}'")

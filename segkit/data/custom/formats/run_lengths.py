@@ -14,7 +14,7 @@ from segkit.data.custom.formats.annotations import (
     Annotation,
     Document,
     Format,
-    head_of,
+    first_bytes,
     reading,
     stated_size,
 )
@@ -39,11 +39,13 @@ _HEADINGS = {
 _RUNS = re.compile(rb"[,;\t\"']\s?\d+ \d+\s?[,;\t\"'\r\n]|\d,? \d+,? \d+,? \d")
 _IMAGE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{3,4})_(.+)")  # a column such as ImageId_ClassId
 TITLE_LINES = 10
-CLEARLY = 1.3
+"""The header is looked for in this many lines."""
+CLEAR_RATIO = 1.3
+"""One order is taken if it scores this many times the other."""
 
 
 def _recognises(path: Path) -> bool:
-    head = head_of(path)
+    head = first_bytes(path)
     if "submission" in path.name.lower():  # its run lengths are only an example
         return False
     header = _find_header(head.decode(errors="replace").splitlines())
@@ -59,7 +61,8 @@ def _find_header(lines: Sequence[str]) -> tuple[int, str, dict[str, int]] | None
         for column, headings in _HEADINGS.items():
             matches = [index for words in headings for index, cell in enumerate(cells) if re.fullmatch(words, cell)]
             matches = [index for index in matches if index not in columns.values()]
-            columns |= {column: matches[0]} if matches else {}
+            if matches:
+                columns[column] = matches[0]
         if "runs" in columns and "image" in columns:
             return number, separator, columns
     return None
@@ -123,8 +126,9 @@ def likely_order(examples: Sequence[tuple[Path, Annotation]]) -> str | None:
             on_outline = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
             outline[order] += on_outline.sum()
             contrast[order] += photo[on_outline].sum()
-    for by_columns, by_rows in (1 / outline, contrast / outline):
-        if max(by_columns, by_rows) > CLEARLY * min(by_columns, by_rows):
+    compactness, edge_strength = 1 / outline, contrast / outline
+    for by_columns, by_rows in (compactness, edge_strength):
+        if max(by_columns, by_rows) > CLEAR_RATIO * min(by_columns, by_rows):
             return "columns" if by_columns > by_rows else "rows"
     return None
 

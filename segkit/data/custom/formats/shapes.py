@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
@@ -20,6 +21,8 @@ Point = tuple[float, float]
 
 
 class Patch(NamedTuple):
+    """A rasterised shape: a boolean mask of its bounding box, and where that lies in the image."""
+
     top: int
     left: int
     covered: np.ndarray
@@ -40,7 +43,7 @@ NOTHING = Patch(0, 0, np.zeros((0, 0), bool))
 class Shape(NamedTuple):
     name: str
     cover: Callable[[Any, Size], Patch]
-    """From `geometry` and the image's size. It runs only when the mask is needed."""
+    """Rasterises `geometry`, given the image's size. It runs only when the mask is needed."""
     geometry: Any
     is_outline: bool = True
     """False for a box, line or point, which marks an object without saying which pixels are its."""
@@ -60,9 +63,11 @@ def cover_polygons(polygons: Sequence[Sequence[float]], size: Size) -> Patch:
     return cover_counts(unpack_counts(merged["counts"]), size)
 
 
-def cover_shares(polygon: Sequence[float], size: Size) -> Patch:
-    """A polygon whose coordinates are shares of the width and height."""
-    return cover_polygons([(np.array(polygon, float).reshape(-1, 2) * size[::-1]).ravel().tolist()], size)
+def cover_normalised(polygons: Sequence[ArrayLike], size: Size) -> Patch:
+    """Polygons in normalised coordinates, which go from 0 to 1 across the width and height."""
+    height, width = size
+    in_pixels = [np.array(points, float).reshape(-1, 2) * (width, height) for points in polygons]
+    return cover_polygons([points.ravel().tolist() for points in in_pixels], size)
 
 
 def cover_counts(counts: np.ndarray, size: Size) -> Patch:
@@ -100,7 +105,7 @@ def unpack_counts(text: bytes) -> np.ndarray:
     return counts
 
 
-def cover_with_pen(geometry: tuple[str, Sequence[Point]], size: Size) -> Patch:
+def cover_with_pillow(geometry: tuple[str, Sequence[Point]], size: Size) -> Patch:
     """A polygon, rectangle, ellipse or line, with the pixels on its outline, as Pillow and so labelme draw it."""
     kind, points = geometry
     corners = np.array(points, float).reshape(-1, 2).astype(int)
@@ -113,7 +118,7 @@ def cover_with_pen(geometry: tuple[str, Sequence[Point]], size: Size) -> Patch:
 
 
 def circle(centre: Point, radius: float = POINT_RADIUS) -> tuple[str, list[Point]]:
-    """The geometry for `cover_with_pen`."""
+    """The geometry for `cover_with_pillow`."""
     x, y = centre
     return "ellipse", [(x - radius, y - radius), (x + radius, y + radius)]
 
@@ -126,19 +131,20 @@ def cover_picture(path: Path, size: Size) -> Patch:
     strokes = mask.raw("layer")
     is_layer = (strokes == 0).any()
     levels = brightness_of(mask.raw("colors"))
-    return Patch(0, 0, strokes > 0 if is_layer else levels >= (128 if levels.max() >= 224 else 1))
+    threshold = 128 if levels.max() >= 224 else 1
+    return Patch(0, 0, strokes > 0 if is_layer else levels >= threshold)
 
 
 def ellipse(centre: Point, radii: Point, degrees: float) -> list[float]:
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)
-    return turned(np.stack([np.cos(angles), np.sin(angles)], 1) * radii + centre, degrees, centre)
+    return rotated(np.stack([np.cos(angles), np.sin(angles)], 1) * radii + centre, degrees, centre)
 
 
 def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
 
 
-def turned(points: np.ndarray, degrees: float, pivot: Point) -> list[float]:
+def rotated(points: np.ndarray, degrees: float, pivot: Point) -> list[float]:
     """Clockwise on the screen, as x, y, x, y ..."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return ((points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot).ravel().tolist()

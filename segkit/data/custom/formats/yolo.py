@@ -1,4 +1,4 @@
-"""YOLO: X.txt for each image. A line is a class number and a polygon, in shares of the width and height."""
+"""YOLO: X.txt for each image. A line is a class number and a polygon, in coordinates from 0 to 1."""
 
 import re
 from pathlib import Path
@@ -8,17 +8,17 @@ import numpy as np
 from segkit.config.typed_yaml import MAX_BYTES, read_yaml
 from segkit.core.errors import InputError
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, head_of, reading
-from segkit.data.custom.formats.shapes import Shape, box, cover_shares
+from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading
+from segkit.data.custom.formats.shapes import Shape, box, cover_normalised
 from segkit.data.custom.text import read_text
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\d+(\.0+)?([ \t]+-?(\d?\.\d+|[01])(e-?\d+)?(?=\s|$)){4}")
-FARTHEST = 2
+MAX_COORDINATE = 2
 """A larger coordinate is in pixels."""
 
 
 def _recognises(path: Path) -> bool:
-    return bool(_FIRST_LINE.match(head_of(path)))
+    return bool(_FIRST_LINE.match(first_bytes(path)))
 
 
 def _read(path: Path) -> Document:
@@ -33,12 +33,12 @@ def _read(path: Path) -> Document:
 def _shape(numbers: np.ndarray) -> Shape:
     name, coordinates = str(int(numbers[0])), numbers[1:]
     coordinates = coordinates[: len(coordinates) // 2 * 2]  # a model's predictions end in their confidence
-    if len(coordinates) < 4 or not np.abs(coordinates).max() <= FARTHEST:
+    if len(coordinates) < 4 or not np.abs(coordinates).max() <= MAX_COORDINATE:
         raise ValueError("it should hold a class number, then pairs of x and y from 0 to 1")
     if len(coordinates) > 4:
-        return Shape(name, cover_shares, coordinates)
+        return Shape(name, cover_normalised, [coordinates])
     centre, half = coordinates[:2], coordinates[2:] / 2
-    return Shape(name, cover_shares, box(*(centre - half), *(centre + half)), is_outline=False)
+    return Shape(name, cover_normalised, [box(*(centre - half), *(centre + half))], is_outline=False)
 
 
 def read_names(path: Path) -> list[Entry]:

@@ -7,44 +7,44 @@ from segkit.config import DataConfig
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.formats.annotations import Annotation
 from segkit.data.custom.formats.known import FORMATS
-from segkit.data.custom.pairs.documents import Locator, read_brushes, read_document, split_of_document
+from segkit.data.custom.pairs.documents import ImageLocator, read_brushes, read_document, split_of_document
 from segkit.data.custom.pairs.item import Item
-from segkit.data.custom.pairs.sources import narrowed
+from segkit.data.custom.pairs.label_sets import selected_by
 
 
 def named_in_documents(
     folder: Folder, config: DataConfig, layout: str, declared: list[str], notes: list[str]
 ) -> list[Item]:
     """It adds the documents' classes to `declared`, and their remarks to `notes`."""
-    brushes = narrowed(folder, folder.pictures, config.masks)
-    files = narrowed(folder, folder.with_suffix(FORMATS[layout].suffix), config.masks)
+    brushes = selected_by(folder, folder.pictures, config.masks)
+    files = selected_by(folder, folder.with_suffix(FORMATS[layout].suffix), config.masks)
     documents = {
         file: read_document(folder, layout, file) for file in files if FORMATS[layout].recognises(folder.path(file))
     }
     if brushes:
         documents = {brushes[0]: read_brushes(folder, brushes)}
-    pictures = sorted(set(narrowed(folder, folder.photos, config.images)) - set(brushes))
-    locator = Locator(folder, pictures)
+    pictures = sorted(set(selected_by(folder, folder.photos, config.images)) - set(brushes))
+    locator = ImageLocator(folder, pictures)
     items: dict[str, Item] = {}
     for file, document in documents.items():
         declared += document.classes
         notes += document.notes
         for annotation in document.annotations:
             image = locator.find(annotation, file) or _beside(file, annotation.image)
-            split = folder.splits.of([annotation.split or ""]) or split_of_document(folder, file)
-            by_folder = folder.splits.of(folder_of(image).split("/"))
+            by_document = folder.splits.of([annotation.split or ""]) or split_of_document(folder, file)
+            by_folder = folder.split_of(image)
             # train.csv is often the only file, whatever splits the folders make.
-            item = items.setdefault(
-                image, Item(image, by_folder or split if len(documents) == 1 else split or by_folder)
-            )
+            split = (by_folder or by_document) if len(documents) == 1 else (by_document or by_folder)
+            item = items.setdefault(image, Item(image, split))
             _add(item, annotation, file)
             if brushes:
                 item.label_files += [shape.geometry.relative_to(folder.root).as_posix() for shape in annotation.shapes]
+    # A photo that lies among the annotated ones, but that no document names, is an image without a mask.
     folders = {folder_of(image) for image in items}
     for image in pictures:
-        if image not in items and folder_of(image) in folders and not folder.look(image).is_mask:
+        if image not in items and folder_of(image) in folders and not folder.traits(image).is_mask:
             expected = f"{next(iter(documents))}: {name_of(image)}"
-            items[image] = Item(image, folder.splits.of(folder_of(image).split("/")), expected=expected)
+            items[image] = Item(image, folder.split_of(image), expected=expected)
     return list(items.values())
 
 

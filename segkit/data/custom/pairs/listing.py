@@ -29,11 +29,13 @@ class Listing:
     """Where the labels are shapes: the name of each raw value, with the background first."""
     annotations: list[tuple[Path, list[Annotation]]] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+    """The pictures that are neither an image nor a mask."""
     notes: list[str] = field(default_factory=list)
 
 
 def list_samples(folder: Folder, config: DataConfig) -> Listing:
-    layout, listing = config.layout or "masks", Listing()
+    layout = config.layout or "masks"
+    listing = Listing()
     declared: list[str] = []
     if layout in FORMATS and not FORMATS[layout].file_per_image:
         items = named_in_documents(folder, config, layout, declared, listing.notes)
@@ -51,16 +53,17 @@ def list_samples(folder: Folder, config: DataConfig) -> Listing:
     style = Style(title, listing.drawn_names, config.overlap or overlap, config.boxes, run_order)
     decoding = Decoding(config.mask_frame)
     for item in sorted(items, key=lambda item: split_suffix(item.image)[0]):
-        image, files = folder.path(item.image), [folder.path(file) for file in item.label_files]
-        sample = Sample(
-            split_suffix(item.image)[0], image, files[0] if files else folder.path(item.expected), None, decoding
-        )
+        image = folder.path(item.image)
+        files = [folder.path(file) for file in item.label_files]
+        mask = files[0] if files else folder.path(item.expected)
+        sample = Sample(split_suffix(item.image)[0], image, mask, decoding=decoding)
         if item.annotations:
             listing.annotations.append((image, item.annotations))
             sample = replace(sample, drawing=ShapeDrawing(_chosen(item.annotations, config.annotator), files, style))
         elif len(files) > 1:
             sample = replace(sample, drawing=MergedMasks(files))
-        (listing.splits if files else listing.unmasked)[item.split or ""].append(sample)
+        by_split = listing.splits if files else listing.unmasked
+        by_split[item.split or ""].append(sample)
     if not listing.splits:
         raise InputError(
             f"data.images={config.images} and data.masks={config.masks} pair no files in {folder.root}. Unset both to "
@@ -71,7 +74,7 @@ def list_samples(folder: Folder, config: DataConfig) -> Listing:
 
 def _chosen(annotations: list[Annotation], annotator: str | None) -> Annotation:
     """That person's, or else the last."""
-    return next((own for own in reversed(annotations) if own.author == annotator), annotations[-1])
+    return next((annotation for annotation in reversed(annotations) if annotation.author == annotator), annotations[-1])
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 
 from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, split_suffix
-from segkit.data.custom.names import plain, split_name
+from segkit.data.custom.names import normalised, split_name
 
 Fields = dict[str, str]
 
 SEPARATOR = "|"
-MOST_WILDCARDS_IN_A_NAME = 6
+MAX_WILDCARDS_IN_A_NAME = 6
 """Each multiplies the ways to match."""
+CACHED_PAIRINGS = 16
 
 _PART = re.compile(r"\{(?P<name>[A-Za-z]\w*)(?::(?P<options>[^{}]*))?\}|(?P<wildcard>\*+|\?)|[^{*?]+|\{")
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
@@ -31,19 +32,19 @@ def is_pattern(text: str | None) -> bool:
 
 
 def escape(text: str) -> str:
+    """A name as a pattern. There is no escape character, so `?` stands for each character that has a meaning."""
     return re.sub(r"[{}*|\\]", "?", text)
 
 
 class Pattern:
     def __init__(self, text: str, folder: Folder) -> None:
-        self.text, self._splits = text, folder.splits.regex
+        self.text = text
+        self._splits = folder.splits.regex
         body = unicodedata.normalize("NFC", text.strip().replace("\\", "/").removeprefix(f"{folder.root}/"))
         self._takes_any_extension = not split_suffix(body)[1]
         self._body = body.removeprefix("./").removesuffix(".*")
-        if any(len(re.findall(r"\{\w+\}|\*+", name)) > MOST_WILDCARDS_IN_A_NAME for name in body.split("/")):
-            raise InputError(
-                f"The pattern {text} has over {MOST_WILDCARDS_IN_A_NAME} wildcards in one name. Use fewer."
-            )
+        if any(len(re.findall(r"\{\w+\}|\*+", name)) > MAX_WILDCARDS_IN_A_NAME for name in body.split("/")):
+            raise InputError(f"The pattern {text} has over {MAX_WILDCARDS_IN_A_NAME} wildcards in one name. Use fewer.")
         self.names = {part["name"] for part in _PART.finditer(self._body)} - {None}
         self.fixed_length = len(re.sub(r"\{\w+\}|\*", "", self._body))
         self._regexes: dict[int | None, re.Pattern[str]] = {}
@@ -98,7 +99,7 @@ class Pairing:
     """By image."""
     orphans: dict[str, Fields] = field(default_factory=dict)
     """Masks with no image."""
-    rivals: list[tuple[str, str, str]] = field(default_factory=list)
+    ambiguous: list[tuple[str, str, str]] = field(default_factory=list)
     """A mask, and two images that it fits."""
 
     def pairs(self) -> list[tuple[str, str]]:
@@ -106,10 +107,21 @@ class Pairing:
 
 
 def pair(folder: Folder, images: Pattern, masks: Pattern, label_files: Sequence[str]) -> Pairing:
+    """The result is cached, so do not change it: the listing asks again for what the search has just paired."""
+    key = images.text, masks.text, tuple(label_files)
+    recent = folder.recent_pairings
+    pairing = recent.pop(key, None) or _pair(folder, images, masks, label_files)
+    recent[key] = pairing  # the most recently used comes last
+    if len(recent) > CACHED_PAIRINGS:
+        del recent[next(iter(recent))]
+    return pairing
+
+
+def _pair(folder: Folder, images: Pattern, masks: Pattern, label_files: Sequence[str]) -> Pairing:
     shared = sorted(images.names & masks.names)
 
     def key_of(fields: Fields) -> str:
-        return "/".join([split_name(fields[name]) if name == "split" else plain(fields[name]) for name in shared])
+        return "/".join([split_name(fields[name]) if name == "split" else normalised(fields[name]) for name in shared])
 
     result = Pairing(images.select(folder.photos))
     candidates = masks.select(label_files)
@@ -117,17 +129,17 @@ def pair(folder: Folder, images: Pattern, masks: Pattern, label_files: Sequence[
         candidates = {file: fields for file, fields in candidates.items() if file not in result.images}
     index = _ImageIndex({file: key_of(fields) for file, fields in result.images.items()})
     for file, fields in candidates.items():
-        owners = index.find(key_of(fields), file)
-        others = masks.other_matches(file, fields) if not owners else ()
+        its_images = index.find(key_of(fields), file)
+        others = masks.other_matches(file, fields) if not its_images else ()
         for other in others:
-            if owners := index.find(key_of(other), file):
+            if its_images := index.find(key_of(other), file):
                 fields = other
                 break
-        if len(owners) > 1:
-            result.rivals.append((file, owners[0], owners[1]))
-        elif owners:
-            result.masks[owners[0]].append((file, result.images.get(owners[0], {}) | fields))
-        elif file not in result.images or folder.look(file).is_mask:
+        if len(its_images) > 1:
+            result.ambiguous.append((file, its_images[0], its_images[1]))
+        elif its_images:
+            result.masks[its_images[0]].append((file, result.images.get(its_images[0], {}) | fields))
+        elif file not in result.images or folder.traits(file).is_mask:
             result.orphans[file] = fields
     for file in [*(mask for _, mask in result.pairs()), *result.orphans]:
         result.images.pop(file, None)

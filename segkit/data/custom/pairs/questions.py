@@ -6,16 +6,16 @@ from segkit.config import DataConfig
 from segkit.core.errors import first_few
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.formats.run_lengths import likely_order
-from segkit.data.custom.looks import spread
 from segkit.data.custom.pairs.listing import Listing
+from segkit.data.custom.traits import evenly_spaced
 
-IMAGES_LOOKED_AT = 12
-MOST_ANNOTATORS_OFFERED = 4
+SAMPLED_IMAGES = 12
+MAX_ANNOTATORS_OFFERED = 4
 
 
 def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
     if not config.annotator:
-        _ask_whose(listing)
+        _ask_about_annotators(listing)
     if not config.boxes:
         _ask_about_boxes(listing, config)
     if config.layout == "runlengths" and not config.run_order:
@@ -23,18 +23,26 @@ def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
     return {}
 
 
-def _ask_whose(listing: Listing) -> None:
-    if repeated := [image for image, own in listing.annotations if len(own) > len({each.author for each in own})]:
+def _ask_about_annotators(listing: Listing) -> None:
+    repeated, shared = [], []
+    counts: Counter[str | None] = Counter()
+    for image, annotations in listing.annotations:
+        authors = [annotation.author for annotation in annotations]
+        if len(set(authors)) < len(authors):
+            repeated.append(image)
+        if len(set(authors)) > 1:
+            shared.append(image)
+            counts.update(authors)
+    if repeated:
         listing.notes.append(f"Where one person made several annotations, the last counts: {first_few(repeated, 2)}")
-    shared = [(image, own) for image, own in listing.annotations if len({each.author for each in own}) > 1]
     if shared:
-        authors = Counter(each.author for _, own in shared for each in own).most_common(MOST_ANNOTATORS_OFFERED)
-        readings = [Reading(f"Annotator {author}'s work counts.", {"annotator": author}) for author, _ in authors]
-        raise Choice(f"Several people labelled {first_few([image for image, _ in shared], 2)}.", readings)
+        busiest = counts.most_common(MAX_ANNOTATORS_OFFERED)
+        readings = [Reading(f"Annotator {author}'s work counts.", {"annotator": author}) for author, _ in busiest]
+        raise Choice(f"Several people labelled {first_few(shared, 2)}.", readings)
 
 
 def _ask_about_boxes(listing: Listing, config: DataConfig) -> None:
-    shapes = [(image, shape) for image, own in listing.annotations for shape in own[-1].shapes]
+    shapes = [(image, shape) for image, annotations in listing.annotations for shape in annotations[-1].shapes]
     boxed = [image for image, shape in shapes if not shape.is_outline]
     if not boxed:
         return
@@ -57,8 +65,12 @@ def _ask_about_boxes(listing: Listing, config: DataConfig) -> None:
 
 
 def _run_order(listing: Listing, config: DataConfig) -> str:
-    examples = [(image, own[-1]) for image, own in listing.annotations if own[-1].shapes and image.is_file()]
-    if order := likely_order(spread(examples, IMAGES_LOOKED_AT)):
+    examples = [
+        (image, annotations[-1])
+        for image, annotations in listing.annotations
+        if annotations[-1].shapes and image.is_file()
+    ]
+    if order := likely_order(evenly_spaced(examples, SAMPLED_IMAGES)):
         return order
     readings = [
         Reading("The runs go down the columns, as is usual on Kaggle.", {"run_order": "columns"}),

@@ -1,4 +1,7 @@
-"""Which images belong together, so that holding one out without the rest would flatter the score."""
+"""Groups of images that must stay in one split, or the validation score would gain from data leakage.
+
+Images are linked by a shared key (a text that stands for one original, video or folder) or by being near duplicates.
+"""
 
 import re
 from collections import defaultdict
@@ -9,7 +12,7 @@ import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, folder_of, name_of
-from segkit.data.custom.names import could_be_classes, plain
+from segkit.data.custom.names import could_be_classes, normalised
 from segkit.data.custom.pairs.patterns import Pattern
 from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts
 from segkit.data.sample import Sample
@@ -22,12 +25,44 @@ _COPY = re.compile(
 )
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 _FRAME = re.compile(r"(.*)(frame[ _-]?|[_.-](mp4|avi|mov|mkv)[_-]+t?)\d+.*")
-MOST_CLASS_FOLDERS = 12
-FEWEST_FRAMES = 5
-NEXT_FRAME = 0.5
-"""Numbered images are a sequence if each is typically this much like the next."""
-OUTLINE_SIDE = 6
-"""The near-copy search first compares only this many of the lowest frequencies along each side."""
+MAX_CLASS_FOLDERS = 12
+"""More folders than this are taken for cases, such as patients, and not for classes."""
+MIN_FRAMES = 5
+NEXT_FRAME_CORRELATION = 0.5
+"""Numbered images are a sequence if the median correlation between one and the next is higher."""
+LOW_FREQUENCIES = 6
+"""The search for near duplicates first compares only this many DCT frequencies along each side."""
+SEARCH_BATCH = 16
+
+_COSINES = cv2.dct(np.eye(THUMBNAIL_SIDE, dtype=np.float32), flags=cv2.DCT_ROWS)[:, :LOW_FREQUENCIES]
+_LOW_PASS = np.kron(_COSINES, _COSINES)
+"""From a flattened thumbnail to the low frequencies of its 2-D discrete cosine transform."""
+
+
+class Thumbnails:
+    """The images' thumbnails as descriptors: unit vectors whose dot product is the correlation of two images."""
+
+    def __init__(self, images: Sequence[ImageFacts]) -> None:
+        self.pixels = _standardised(np.array([image.thumbnail for image in images], np.float32))
+        self.mean = self.pixels.mean(0)
+        self.descriptors = self._describe(self.pixels)
+        self.low = self.descriptors @ _LOW_PASS
+        self.high_norms = _high_frequency_norms(self.low)
+
+    def near_duplicates(self, indices: list[int], min_correlation: float) -> list[int]:
+        """The images that are like any of these, in any of their eight rotations and reflections."""
+        queries = self._describe(np.concatenate(_rotations_and_reflections(self.pixels[indices])))
+        low = queries @ _LOW_PASS
+        # The high frequencies can add no more than the product of their norms (Cauchy-Schwarz).
+        upper_bounds = (low @ self.low.T).max(0) + _high_frequency_norms(low).max() * self.high_norms
+        candidates = np.flatnonzero(upper_bounds >= min_correlation)
+        correlations = (queries @ self.descriptors[candidates].T).max(0)
+        return candidates[correlations >= min_correlation].tolist()
+
+    def _describe(self, pixels: np.ndarray) -> np.ndarray:
+        """All X-rays, or all photos of a retina, look alike, so the mean thumbnail is taken away first."""
+        rows = (pixels - self.mean).reshape(len(pixels), -1)
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-3)
 
 
 def roboflow_original(path: str) -> str | None:
@@ -37,7 +72,7 @@ def roboflow_original(path: str) -> str | None:
 
 
 def original_name(sample: Sample) -> str:
-    name = _ROBOFLOW.sub("", plain(name_of(sample.id)))
+    name = _ROBOFLOW.sub("", normalised(name_of(sample.id)))
     while (shorter := _COPY.sub("", name)) not in (name, ""):
         name = shorter
     return name
@@ -46,45 +81,51 @@ def original_name(sample: Sample) -> str:
 def copy_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[list[str]]:
     """For each sample, texts that it shares with its copies."""
     originals = list(map(original_name, samples))
-    copied = {name for name, sample in zip(originals, samples, strict=True) if name != plain(name_of(sample.id))}
+    copied = {name for name, sample in zip(originals, samples, strict=True) if name != normalised(name_of(sample.id))}
     return [
-        [image.content, *[f"copy {name}"] * (name in copied)] for image, name in zip(images, originals, strict=True)
+        [image.content, f"copy {name}"] if name in copied else [image.content]
+        for image, name in zip(images, originals, strict=True)
     ]
 
 
-def scene_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[list[str]]:
+def scene_keys(samples: Sequence[Sample], thumbnails: Thumbnails) -> list[list[str]]:
     """For each sample, texts that it shares with the other frames of its video, or images of its case."""
-    folders = sorted({folder_of(sample.id) for sample in samples})
-    varied = [
-        set(names) for names in zip(*(folder.split("/") for folder in folders), strict=False) if len(set(names)) > 1
-    ]
-    are_cases = len(folders) > MOST_CLASS_FOLDERS or (len(folders) > 2 and not all(map(could_be_classes, varied)))
-    keys = []
-    for sample in samples:
-        frame = _FRAME.fullmatch(original_name(sample))
-        own = [f"folder {folder_of(sample.id)}"] if are_cases else []
-        keys.append([*own, f"video {folder_of(sample.id)}/{frame[1]}"] if frame else own)
-    for name, members in _sequences(samples, images).items():
+    by_folder = _are_cases(sorted({folder_of(sample.id) for sample in samples}))
+    keys: list[list[str]] = [[] for _ in samples]
+    for index, sample in enumerate(samples):
+        if by_folder:
+            keys[index].append(f"folder {folder_of(sample.id)}")
+        if frame := _FRAME.fullmatch(original_name(sample)):
+            keys[index].append(f"video {folder_of(sample.id)}/{frame[1]}")
+    for name, members in _sequences(samples, thumbnails).items():
         for index in members:
             keys[index].append(f"sequence {name}")
     return keys
 
 
-def _sequences(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> dict[str, list[int]]:
+def _are_cases(folders: list[str]) -> bool:
+    """Whether each folder holds one patient, site or the like, as opposed to one class."""
+    if len(folders) > MAX_CLASS_FOLDERS:
+        return True
+    names_by_depth = map(set, zip(*(folder.split("/") for folder in folders), strict=False))
+    return len(folders) > 2 and not all(could_be_classes(names) for names in names_by_depth if len(names) > 1)
+
+
+def _sequences(samples: Sequence[Sample], thumbnails: Thumbnails) -> dict[str, list[int]]:
     """Frames and slices whose names do not say what they are."""
     series = defaultdict(list)
     for index, sample in enumerate(samples):
         if numbered := _NUMBERED.fullmatch(name_of(sample.id)):
-            series[f"{folder_of(sample.id)}/{numbered[1]}*{numbered[3]}"].append((int(numbered[2]), index))
-    thumbnails = _standardised(np.array([image.thumbnail for image in images], np.float32))
-    details = _details(thumbnails, thumbnails.mean(0))
+            prefix, number, suffix = numbered.groups()
+            series[f"{folder_of(sample.id)}/{prefix}*{suffix}"].append((int(number), index))
     found = {}
     for name, numbers in series.items():
+        if len(numbers) < MIN_FRAMES:
+            continue
         members = [index for _, index in sorted(numbers)]
-        if (
-            len(members) >= FEWEST_FRAMES
-            and np.median((details[members[1:]] * details[members[:-1]]).sum(1)) > NEXT_FRAME
-        ):
+        descriptors = thumbnails.descriptors[members]
+        correlations_with_next = (descriptors[1:] * descriptors[:-1]).sum(1)
+        if np.median(correlations_with_next) > NEXT_FRAME_CORRELATION:
             found[name] = members
     return found
 
@@ -103,60 +144,44 @@ def given_keys(samples: Sequence[Sample], groups: str, folder: Folder) -> list[l
         if fields is None:
             raise InputError(f"data.groups={groups} does not fit {sample.image}. Give a pattern that fits every image.")
         *_, shortest = fields, *pattern.other_matches(ending, fields)
-        keys.append([f"group {plain(shortest['id'])}"])
+        keys.append([f"group {normalised(shortest['id'])}"])
     return keys
 
 
 class Groups:
-    """Images are linked by a shared key, or by looking alike when turned or mirrored in any of the eight ways.
+    """The connected components of the images, linked by shared keys and by near duplicates.
 
     A group is found only when it is asked for. Few are, so the cost grows with the number of images and not its square.
     """
 
-    def __init__(self, keys: Sequence[Sequence[str]], images: Sequence[ImageFacts], likeness: float) -> None:
-        """`likeness` is the correlation, of what sets each thumbnail apart from the mean one, that makes a copy."""
-        self.keys, self.likeness = keys, likeness
-        self.holders = defaultdict(list)
-        for index, own in enumerate(keys):
-            for key in own:
-                self.holders[key].append(index)
-        self.thumbnails = _standardised(np.array([image.thumbnail for image in images], np.float32))
-        self.mean = self.thumbnails.mean(0)
-        self.details = _details(self.thumbnails, self.mean)
-        self.outlines = self.details @ _LOW_FREQUENCIES
-        self.remainders = _remainder(self.outlines)
-        self.is_taken = np.zeros(len(keys), bool)
+    def __init__(self, keys: Sequence[Sequence[str]], thumbnails: Thumbnails, min_correlation: float) -> None:
+        self.keys = keys
+        self.thumbnails = thumbnails
+        self.min_correlation = min_correlation
+        self.images_by_key = defaultdict(list)
+        for index, image_keys in enumerate(keys):
+            for key in image_keys:
+                self.images_by_key[key].append(index)
+        self.is_visited = np.zeros(len(keys), bool)
         self.is_oversized = np.zeros(len(keys), bool)
 
-    def around(self, index: int, most: int) -> list[int]:
-        """The group of this image. It is empty if it has been given before, or has over `most` images."""
-        if self.is_taken[index]:
+    def around(self, index: int, max_size: int) -> list[int]:
+        """This image's group, by breadth-first search. Empty if it has been given before, or is over `max_size`."""
+        if self.is_visited[index]:
             return []
-        members, pending = {index}, [index]
-        while pending and len(members) <= most and not self.is_oversized[pending].any():
-            keys = {key for own in pending for key in self.keys[own]}
-            linked = {other for key in keys for other in self.holders[key]}
-            for start in range(0, len(pending), 16):
-                linked.update(self._near_copies(pending[start : start + 16]))
-            pending = sorted(linked - members)
-            members.update(pending)
-        self.is_taken[list(members)] = True
-        self.is_oversized[list(members)] = bool(pending)
-        return [] if pending else sorted(members)
-
-    def _near_copies(self, indices: list[int]) -> list[int]:
-        views = _details(np.concatenate(_eight_ways(self.thumbnails[indices])), self.mean)
-        outlines = views @ _LOW_FREQUENCIES
-        # The high frequencies can add no more than the product of their lengths.
-        bounds = (outlines @ self.outlines.T).max(0) + _remainder(outlines).max() * self.remainders
-        candidates = np.flatnonzero(bounds >= self.likeness)
-        return candidates[(views @ self.details[candidates].T).max(0) >= self.likeness].tolist()
-
-
-def _details(thumbnails: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Unit vectors. All X-rays, or all photos of a retina, look alike, so what all share is taken away."""
-    rows = (thumbnails - mean).reshape(len(thumbnails), -1)
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-3)
+        members, frontier = {index}, [index]
+        while frontier and len(members) <= max_size and not self.is_oversized[frontier].any():
+            keys = {key for member in frontier for key in self.keys[member]}
+            linked = {other for key in keys for other in self.images_by_key[key]}
+            for start in range(0, len(frontier), SEARCH_BATCH):
+                batch = frontier[start : start + SEARCH_BATCH]
+                linked.update(self.thumbnails.near_duplicates(batch, self.min_correlation))
+            frontier = sorted(linked - members)
+            members.update(frontier)
+        is_complete = not frontier
+        self.is_visited[list(members)] = True
+        self.is_oversized[list(members)] = not is_complete
+        return sorted(members) if is_complete else []
 
 
 def _standardised(thumbnails: np.ndarray) -> np.ndarray:
@@ -165,14 +190,11 @@ def _standardised(thumbnails: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std((1, 2), keepdims=True), 1e-3)
 
 
-def _eight_ways(thumbnails: np.ndarray) -> list[np.ndarray]:
+def _rotations_and_reflections(thumbnails: np.ndarray) -> list[np.ndarray]:
     turns = [np.rot90(thumbnails, quarter, (-2, -1)) for quarter in range(4)]
     return [*turns, *(turn[..., ::-1] for turn in turns)]
 
 
-def _remainder(outlines: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(1 - np.square(outlines).sum(1), 0))
-
-
-_COSINES = cv2.dct(np.eye(THUMBNAIL_SIDE, dtype=np.float32), flags=cv2.DCT_ROWS)[:, :OUTLINE_SIDE]
-_LOW_FREQUENCIES = np.kron(_COSINES, _COSINES)
+def _high_frequency_norms(low: np.ndarray) -> np.ndarray:
+    """What the low frequencies leave of each unit vector."""
+    return np.sqrt(np.maximum(1 - np.square(low).sum(1), 0))

@@ -5,33 +5,40 @@ from collections import defaultdict
 
 from segkit.core.errors import InputError, first_few
 from segkit.data.custom.folder import Folder, name_of, split_suffix, stem_of
-from segkit.data.custom.names import plain, split_name
+from segkit.data.custom.names import normalised, split_name
 from segkit.data.custom.text import read_text
 from segkit.data.sample import Sample
 
 Splits = dict[str, list[Sample]]
+"""Samples by the name of their split. Those in no split are under ""."""
 
 
-def split_by_lists(samples: list[Sample], folder: Folder, only_official: bool) -> Splits:
+def split_by_lists(samples: list[Sample], folder: Folder, only_voc_lists: bool) -> Splits:
     """VOC and CVAT list each split in ImageSets/Segmentation, and others in train.txt and val.txt."""
     texts = folder.with_suffix(".txt")
-    official = [file for file in texts if f"/{plain(file)}".endswith(f"/imagesets/segmentation/{plain(name_of(file))}")]
-    if only_official and not official:
+    voc_lists = [
+        file
+        for file in texts
+        if f"/{normalised(file)}".endswith(f"/imagesets/segmentation/{normalised(name_of(file))}")
+    ]
+    if only_voc_lists and not voc_lists:
         return {"": samples}
-    loose = [file for file in texts if split_name(stem_of(file)) in ("train", "val", "test")]
-    lists = {split_name(stem_of(file)): file for file in official or loose}
+    other_lists = [file for file in texts if split_name(stem_of(file)) in ("train", "val", "test")]
+    lists = {split_name(stem_of(file)): file for file in voc_lists or other_lists}
     if "train" in lists:
         lists.pop("trainval", None)
-    if not official and not ("train" in lists and 1 < len(lists) == len(loose)):
+    has_one_list_each = "train" in lists and len(lists) > 1 and len(lists) == len(other_lists)
+    if not voc_lists and not has_one_list_each:
         return _by_first_word(samples, folder)
 
     by_name = _by_ending(samples)
     splits: Splits = defaultdict(list)
     for split, file in lists.items():
-        for line in dict.fromkeys(filter(None, map(str.strip, read_text(folder.path(file)).splitlines()))):
+        lines = [line.strip() for line in read_text(folder.path(file)).splitlines() if line.strip()]
+        for line in dict.fromkeys(lines):
             if sample := _find(line, by_name):
                 splits["" if split in ("default", "trainval") else split].append(sample)
-            elif official:
+            elif voc_lists:
                 raise InputError(
                     f"{folder.path(file)} lists '{line}', which is no image here. Add it, or remove the line."
                 )
@@ -40,23 +47,23 @@ def split_by_lists(samples: list[Sample], folder: Folder, only_official: bool) -
                     f"{file} is not taken for a split, as it lists '{line[:80]}', which is no image here."
                 )
                 return {"": samples}
-    listed = {sample.id for own in splits.values() for sample in own}
+    listed = {sample.id for members in splits.values() for sample in members}
     unlisted = [sample for sample in samples if sample.id not in listed]
-    if unlisted and not official:
+    if unlisted and not voc_lists:
         folder.notes.append(
-            f"The lists of splits are not used, as they lack {first_few([own.id for own in unlisted], 3)}."
+            f"The lists of splits are not used, as they lack {first_few([sample.id for sample in unlisted], 3)}."
         )
         return {"": samples}
     if ids := [sample.id for sample in unlisted]:
         folder.notes.append(f"Left out, as ImageSets/Segmentation does not list them: {first_few(ids, 3)}")
-    return {split: sorted(own, key=lambda sample: sample.id) for split, own in splits.items()}
+    return {split: sorted(members, key=lambda sample: sample.id) for split, members in splits.items()}
 
 
 def _by_ending(samples: list[Sample]) -> dict[str, list[Sample]]:
     """Each sample under its name, its folder and name, and so on."""
     found = defaultdict(list)
     for sample in samples:
-        parts = plain(sample.id).split("/")
+        parts = normalised(sample.id).split("/")
         for start in range(len(parts)):
             found["/".join(parts[start:])].append(sample)
     return found
@@ -65,7 +72,7 @@ def _by_ending(samples: list[Sample]) -> dict[str, list[Sample]]:
 def _find(line: str, by_ending: dict[str, list[Sample]]) -> Sample | None:
     """A line is a name or a path, with or without its extension, and perhaps with the mask's after it."""
     for text in (line, re.split(r"[\s,]", line)[0]):
-        parts = split_suffix(plain(text).replace("\\", "/"))[0].split("/")
+        parts = split_suffix(normalised(text).replace("\\", "/"))[0].split("/")
         for start in range(len(parts)):
             if len(found := by_ending.get("/".join(parts[start:]), [])) == 1:
                 return found[0]

@@ -19,7 +19,7 @@ from segkit.io.files import digest
 def settle_splits(
     splits: Splits, config: DataConfig, trained: Trained | None, folder: Folder, inspector: Inspector
 ) -> tuple[str, ...]:
-    """Complete `splits`, in which "" holds the samples of no split. Returns the held-out images' marks."""
+    """Complete `splits`, in which "" holds the samples of no split. Returns the hashes of the held-out images."""
     train, val = split_name(config.train_split), split_name(config.val_split)
     if "" in splits:
         splits[train] = sorted(splits.get(train, []) + splits.pop(""), key=lambda sample: sample.id)
@@ -31,11 +31,11 @@ def settle_splits(
             raise Choice(f"There is no '{train}' split, only {first_few(labelled)}.", readings)
         splits[train] = splits.pop(others[0])
 
-    marks: tuple[str, ...] = ()
+    hashes: tuple[str, ...] = ()
     if val in splits:
         _leave_out_predictions(splits, val, folder)
     if val not in splits and trained and trained.held_out:
-        marks = _hold_out_again(splits, train, val, trained, folder, inspector)
+        hashes = _hold_out_again(splits, train, val, trained, folder, inspector)
     if val not in splits and trained and not trained.is_own_folder:
         stand_in = "test" if "test" in labelled else next((name for name in labelled if name in splits), val)
         splits[val] = splits.get(stand_in, [])
@@ -43,8 +43,8 @@ def settle_splits(
             f"There is no '{val}' split, so all {len(splits[val]):,} images of '{stand_in}' stand for it."
         )
     elif val not in splits:
-        marks = _hold_out(splits, train, val, config, folder, inspector)
-        if trained and marks:  # the model was trained on them
+        hashes = _hold_out(splits, train, val, config, folder, inspector)
+        if trained and hashes:  # the model was trained on them
             raise InputError(
                 f"The run's '{val}' split is no longer in {folder.root}. Restore it, or set data.val_split."
             )
@@ -55,7 +55,7 @@ def settle_splits(
             f"Every mask in {folder.root} that could validate is a prediction of segkit's, which would only be "
             "compared with itself. Add a mask that a person drew, or correct one."
         )
-    return marks
+    return hashes
 
 
 def _hold_out(
@@ -64,7 +64,8 @@ def _hold_out(
     readable = _readable(splits[train], inspector)
     samples, images = [sample for sample, _ in readable], [image for _, image in readable]
     indices, note = choose_held_out(samples, images, config, folder) if readable else ([], "")
-    folder.notes += [note] if note else []
+    if note:
+        folder.notes.append(note)
     if not indices:
         splits[val] = splits[train]
         return ()
@@ -76,29 +77,29 @@ def _hold_out_again(
     splits: Splits, train: str, val: str, trained: Trained, folder: Folder, inspector: Inspector
 ) -> tuple[str, ...]:
     """The run's own validation images, wherever they lie now. Another dataset is left as it is."""
-    marks = set(trained.held_out)
+    hashes = set(trained.held_out)
     old_folders = {folder_of(id) for id in trained.held_out_ids} or {"images", "image", "img", "imgs", "JPEGImages"}
     same, found = [], set()
     for sample, image in _readable(splits.get(train, []), inspector):
-        own = {image.content} & marks
-        if trained.has_marks_of_release_0_1:
-            own = _marks_of_release_0_1(sample, old_folders) & marks
-        same += [sample] if own else []
-        found |= own
-    if 2 * len(found) > len(marks) or (same and trained.is_own_folder):  # images may have been added or removed
+        is_old = trained.has_marks_of_release_0_1
+        image_hashes = _hashes_of_release_0_1(sample, old_folders) if is_old else {image.content}
+        if matching := image_hashes & hashes:
+            same.append(sample)
+            found |= matching
+    if 2 * len(found) > len(hashes) or (same and trained.is_own_folder):  # images may have been added or removed
         _move(same, splits, train, val)
         folder.notes.append(f"The {len(same):,} images that the run held out stand for '{val}'.")
         return trained.held_out
     if trained.is_own_folder:
         raise InputError(
-            f"None of the {len(marks):,} images that the run held out is in {folder.root} any more. Restore them, "
+            f"None of the {len(hashes):,} images that the run held out is in {folder.root} any more. Restore them, "
             "or give a folder of other images with --data."
         )
     return ()
 
 
-def _marks_of_release_0_1(sample: Sample, old_folders: set[str]) -> set[str]:
-    """That release marked an image by its path and the size of its file. Its folder may have been renamed since."""
+def _hashes_of_release_0_1(sample: Sample, old_folders: set[str]) -> set[str]:
+    """That release hashed an image's path and the size of its file. Its folder may have been renamed since."""
     size = str(sample.image.stat().st_size)
     ids = [sample.id, *(f"{old}/{name_of(sample.id)}".lstrip("/") for old in old_folders)]
     return {digest([id, size])[:12] for id in ids}

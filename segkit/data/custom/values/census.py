@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from segkit.core.labels import COLOR
-from segkit.data.custom.looks import spread
-from segkit.data.facts import PIECES, PIXELS, SOLID, VALUE, MaskFacts
+from segkit.data.custom.traits import evenly_spaced
+from segkit.data.facts import COMPONENTS, INTERIOR, PIXELS, VALUE, MaskFacts
 from segkit.data.sample import Sample
 from segkit.io.masks import channels_of, decode
 
@@ -17,15 +17,20 @@ Masks = Sequence[tuple[Sample, MaskFacts]]
 
 
 class Usage(NamedTuple):
+    """The totals of one raw value over all masks."""
+
     pixels: int
-    pieces: int
-    solid: int
-    """The pixels that lie in regions, and not in lines or specks."""
+    components: int
+    """About how many connected components it has."""
+    interior: int
+    """The pixels that lie inside regions, and not in thin lines or specks."""
     files: int
 
 
 @dataclass(frozen=True)
 class Census:
+    """Statistics of the raw values. They come from the cached `MaskFacts`, so only `read_masks` opens a file."""
+
     masks: Masks
     encoding: str
     table: np.ndarray
@@ -40,24 +45,28 @@ class Census:
         tables = [facts.table for _, facts in masks]
         table = np.concatenate([np.zeros((0, 5), np.int64), *tables])
         if encoding in ("layer", "fractions") and tables:  # which depend on all of a file's values
-            table[:, VALUE] = np.concatenate([decode(own[:, VALUE], encoding) for own in tables])
+            table[:, VALUE] = np.concatenate([decode(rows[:, VALUE], encoding) for rows in tables])
         elif encoding != "stored":
             table[:, VALUE] = decode(table[:, VALUE], encoding)
-        return cls(masks, encoding, table, np.repeat(np.arange(len(tables)), [len(own) for own in tables]))
+        files = np.repeat(np.arange(len(tables)), [len(rows) for rows in tables])
+        return cls(masks, encoding, table, files)
 
     @cached_property
     def usage(self) -> dict[int, Usage]:
         """In the order of the values."""
-        values, which = np.unique(self.table[:, VALUE], return_inverse=True)
-        sums = [np.bincount(which, self.table[:, column], len(values)) for column in (PIXELS, PIECES, SOLID)]
-        files = np.bincount(np.unique(which * len(self.masks) + self.files) // max(len(self.masks), 1))
+        values, value_index = np.unique(self.table[:, VALUE], return_inverse=True)
+        sums = [
+            np.bincount(value_index, self.table[:, column], len(values)) for column in (PIXELS, COMPONENTS, INTERIOR)
+        ]
+        value_and_file = np.unique(value_index * len(self.masks) + self.files)  # a file counts once for each value
+        files = np.bincount(value_and_file // max(len(self.masks), 1))
         rows = np.array([*sums, files], np.int64).T.tolist()
         return {value: Usage(*row) for value, row in zip(values.tolist(), rows, strict=True)}
 
     @cached_property
     def values_by_file(self) -> list[frozenset[int]]:
         ends = np.searchsorted(self.files, np.arange(1, len(self.masks)))
-        return [frozenset(own.tolist()) for own in np.split(self.table[:, VALUE], ends)] if self.masks else []
+        return [frozenset(values.tolist()) for values in np.split(self.table[:, VALUE], ends)] if self.masks else []
 
     @property
     def values(self) -> list[int]:
@@ -78,15 +87,15 @@ class Census:
     def share(self, *values: int) -> float:
         return sum(self.usage[value].pixels for value in values if value in self.usage) / max(self.pixels, 1)
 
-    def holders(self, value: int) -> list[Sample]:
+    def samples_with(self, value: int) -> list[Sample]:
         """The samples that have it, those with the most first."""
         rows = np.flatnonzero(self.table[:, VALUE] == value)
         files = self.files[rows[np.argsort(-self.table[rows, PIXELS], kind="stable")]]
         return [self.masks[file][0] for file in dict.fromkeys(files.tolist())]
 
-    def pictures(self, samples: Sequence[Sample], count: int = 6) -> Iterator[tuple[Sample, np.ndarray]]:
+    def read_masks(self, samples: Sequence[Sample], count: int = 6) -> Iterator[tuple[Sample, np.ndarray]]:
         """The raw values of a few masks, read again for a question about shape."""
-        for sample in spread(samples, count):
+        for sample in evenly_spaced(samples, count):
             raw = sample.read_mask_file().raw(self.encoding)
             yield sample, _as_levels(raw.astype(np.int64)) if self.has_greys_as_levels else raw
 
@@ -98,8 +107,10 @@ class Census:
 
     def merged(self, targets: Mapping[int, int]) -> "Census":
         """With each of these values counted as its target."""
-        values, which = np.unique(self.table[:, VALUE], return_inverse=True)
-        return self._with_values(np.array([targets.get(value, value) for value in values.tolist()], np.int64)[which])
+        values, value_index = np.unique(self.table[:, VALUE], return_inverse=True)
+        return self._with_values(
+            np.array([targets.get(value, value) for value in values.tolist()], np.int64)[value_index]
+        )
 
     def without(self, values: Collection[int]) -> "Census":
         is_kept = ~np.isin(self.table[:, VALUE], list(values))

@@ -21,20 +21,25 @@ def propose_encoding(masks: Masks, entries: Sequence[Entry], config: DataConfig)
     if (stored >= FRACTION).any():
         return "fractions"
     in_palette = stored & IN_PALETTE > 0
-    by_palette = _for_palettes(census, stored[in_palette], stored[~in_palette], entries) if in_palette.any() else None
-    speaks_of_colors = any(isinstance(item, tuple) for item in (*(config.values or ()), *(config.ignore or ())))
-    if by_palette and (speaks_of_colors or (config.threshold or 0) > (stored >> INDEX_SHIFT).max()):
-        by_palette = "colors"
-    if by_palette == "indices":
-        return by_palette
-    return _for_transparency(census, stored, entries) or by_palette or _for_levels_among_colors(stored, entries)
+    if not in_palette.any():
+        return _for_transparency(census, stored, entries) or _for_greys_among_colors(stored, entries)
+
+    by_palette = _for_palettes(census, stored[in_palette], stored[~in_palette], entries)
+    keys_name_colors = any(isinstance(item, tuple) for item in (*(config.values or ()), *(config.ignore or ())))
+    is_threshold_above_indices = (config.threshold or 0) > (stored >> INDEX_SHIFT).max()
+    if by_palette == "indices" and not (keys_name_colors or is_threshold_above_indices):
+        return "indices"
+    return _for_transparency(census, stored, entries) or "colors"
 
 
 def _for_palettes(census: Census, in_palette: np.ndarray, others: np.ndarray, entries: Sequence[Entry]) -> str:
+    """Whether the label is the index or the colour. `others` are the stored values of the files without a palette."""
     pairs = sorted(zip((in_palette >> INDEX_SHIFT).tolist(), (in_palette % IN_PALETTE).tolist(), strict=True))
     indices, colors = (list(column) for column in zip(*pairs, strict=True))
     listed = {
-        pack(entry.color): at if entry.value is None else entry.value for at, entry in enumerate(entries) if entry.color
+        pack(entry.color): position if entry.value is None else entry.value
+        for position, entry in enumerate(entries)
+        if entry.color
     }
     agreements = [listed[color] == index for index, color in pairs if color in listed and color != BLACK]
     if 2 * len(agreements) > len(set(colors) - {BLACK}) and not all(agreements):
@@ -43,28 +48,28 @@ def _for_palettes(census: Census, in_palette: np.ndarray, others: np.ndarray, en
         return "colors"  # some files were saved without a palette
 
     is_grey = not np.ptp(channels_of(np.array(colors) & RAW_BITS), axis=1).any()
+    has_masks_without_palette = (others > 0).any()
+    has_color_at_two_indices = len(set(colors)) < len(pairs)
     if len(set(indices)) < len(pairs):  # the files have different palettes
-        has_plain_greys = is_grey and (len(set(colors)) == 2 or (others > 0).any())
-        if has_plain_greys or (not is_grey and len(set(colors)) < len(pairs)):  # or a colour moves from index to index
+        has_plain_greys = is_grey and (len(set(colors)) == 2 or has_masks_without_palette)
+        if has_plain_greys or (not is_grey and has_color_at_two_indices):
             return "colors"
         varied = next(index for index in indices if indices.count(index) > 1)
-        files = [census.holders(int(value))[0].mask for value in in_palette[in_palette >> INDEX_SHIFT == varied][:2]]
+        with_that_index = in_palette[in_palette >> INDEX_SHIFT == varied]
+        files = [census.samples_with(int(value))[0].mask for value in with_that_index[:2]]
         readings = [
             Reading("A colour is a class.", {"encoding": "colors"}),
             Reading("An index is a class, whatever its colour.", {"encoding": "indices"}),
         ]
         raise Choice(f"The palette index {varied} has one colour in {files[0]} and another in {files[1]}.", readings)
 
-    if len(set(colors)) < len(pairs):
+    if has_color_at_two_indices:
         return "indices"
+    # In a palette of greys, the level may be the label.
     levels = [color & 255 for color in colors]
-    numbered = {entry.value for entry in entries}
-    if (
-        is_grey
-        and levels != indices
-        and not numbered >= set(indices)
-        and ((others > 0).any() or numbered >= set(levels))
-    ):
+    listed_values = {entry.value for entry in entries}
+    levels_are_used = has_masks_without_palette or listed_values >= set(levels)
+    if is_grey and levels != indices and levels_are_used and not listed_values >= set(indices):
         return "colors"
     # A palette of two colours may start with either. The background is the first class.
     has_black_second = len(pairs) == 2 and colors[1] == BLACK and census.share(int(in_palette.max())) > 0.5
@@ -86,11 +91,12 @@ def _for_transparency(census: Census, stored: np.ndarray, entries: Sequence[Entr
     has_soft_edges = len(set(alpha[is_visible].tolist())) > len(visible)
     rows = census.table[:, VALUE]
     by_file = census.files << 32 | rows & RAW_BITS
+    # A colour that one file has both clear and visible is told apart by its opacity alone.
     is_also_painted = np.isin(by_file[alpha_of(rows) == 0], by_file[alpha_of(rows) > 0]).any()
     return "layer" if is_also_painted or has_soft_edges or len(hidden) > 1 or not hidden <= backgrounds else None
 
 
-def _for_levels_among_colors(stored: np.ndarray, entries: Sequence[Entry]) -> str:
+def _for_greys_among_colors(stored: np.ndarray, entries: Sequence[Entry]) -> str:
     """A colour mask that happens to be all black, or black and white, is often saved as grey."""
     colors = stored[stored & COLOR > 0] & RAW_BITS
     greys = {COLOR | level * 0x010101 for level in stored[stored < COLOR].tolist()}

@@ -7,35 +7,38 @@ from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.naming import (
+    Candidates,
     Naming,
-    Tables,
 )
 
 _VOID = ["void", "unlabelled", "unlabeled", "ignore", "unknown", "nodata"]
 
 
-def with_order_checked(census: Census, naming: Naming, entries: Sequence[Entry]) -> Tables:
+def with_order_checked(census: Census, naming: Naming, entries: Sequence[Entry]) -> Candidates:
     """`naming` gives the list's names to the values in rising order."""
     classes = {value: name for value, name in sorted(naming.items()) if name != IGNORED_NAME}
     commonest = max(classes, key=census.share, default=0)
     if not classes or _is_stated(commonest, classes[commonest], entries):
-        return Tables({"": naming})
+        return Candidates.only(naming)
     other = _shifted(census, classes) or _with_background_moved(census, classes, commonest)
     if not other:
-        return Tables({"": naming})
+        return Candidates.only(naming)
     description, other_classes = other
     ignored = {value: name for value, name in naming.items() if name == IGNORED_NAME}
     question = (
         f"The class list gives no values. By its order, the {show_value(commonest)} would be '{classes[commonest]}', "
         f"and it fills {census.share(commonest):.0%} of the masks."
     )
-    return Tables({description: ignored | other_classes, "The list is in the order of the values.": naming}, question)
+    return Candidates(
+        {description: ignored | other_classes, "The list is in the order of the values.": naming}, question
+    )
 
 
 def _is_stated(value: int, name: str, entries: Sequence[Entry]) -> bool:
+    """Whether the list itself gives this value, or this colour, to the name."""
     as_color = COLOR | value * 0x010101 if value <= 255 else value
-    own = [entry for entry in entries if entry.name == name]
-    return any(entry.value == value or (entry.color and pack(entry.color) == as_color) for entry in own)
+    with_name = [entry for entry in entries if entry.name == name]
+    return any(entry.value == value or (entry.color and pack(entry.color) == as_color) for entry in with_name)
 
 
 def _shifted(census: Census, classes: Naming) -> tuple[str, Naming] | None:

@@ -20,13 +20,16 @@ def find_class_list(folder: Folder, config: DataConfig) -> tuple[Path | None, li
         return config.class_list, (yolo.read_names if is_yaml else read_class_list)(config.class_list)
     lists = {path: entries for path, entries in _lists_in(folder, config) if entries}
     # A copy that gives only the names agrees with one that also gives values or colours.
-    fullest = sorted(lists, key=lambda path: all(entry == Entry(entry.name) for entry in lists[path]))
+    fullest_first = sorted(lists, key=lambda path: all(entry == Entry(entry.name) for entry in lists[path]))
     classes = {path: [entry for entry in entries if entry.name != IGNORED_NAME] for path, entries in lists.items()}
-    for path in fullest[1:]:
-        if classes[path] not in (classes[fullest[0]], [Entry(entry.name) for entry in classes[fullest[0]]]):
-            readings = [Reading(f"The classes are those of {own}.", {"class_list": str(own)}) for own in fullest[:6]]
-            raise Choice(f"{fullest[0]} and {path} list different classes.", readings)
-    return (fullest[0], lists[fullest[0]]) if fullest else (None, [])
+    for path in fullest_first[1:]:
+        expected = classes[fullest_first[0]]
+        if classes[path] not in (expected, [Entry(entry.name) for entry in expected]):
+            readings = [
+                Reading(f"The classes are those of {file}.", {"class_list": str(file)}) for file in fullest_first[:6]
+            ]
+            raise Choice(f"{fullest_first[0]} and {path} list different classes.", readings)
+    return (fullest_first[0], lists[fullest_first[0]]) if fullest_first else (None, [])
 
 
 def _lists_in(folder: Folder, config: DataConfig) -> Iterator[tuple[Path, list[Entry]]]:
@@ -41,11 +44,9 @@ def _lists_in(folder: Folder, config: DataConfig) -> Iterator[tuple[Path, list[E
         if name_of(file) != "obj.names" or config.layout == "yolo":
             yield folder.path(file), read_class_list(folder.path(file))
     if not folder.class_lists and config.layout == "masks":
-        yield from (
-            (folder.path(file), _nnunet_labels(folder.path(file)))
-            for file in folder.others
-            if name_of(file) == "dataset.json"
-        )
+        for file in folder.others:
+            if name_of(file) == "dataset.json":
+                yield folder.path(file), _nnunet_labels(folder.path(file))
 
 
 def _nnunet_labels(path: Path) -> list[Entry]:

@@ -10,22 +10,22 @@ from segkit.core.labels import COLOR, COLOR_TOLERANCE, pack, unpack
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND
+from segkit.data.custom.values.binary import binary_threshold
+from segkit.data.custom.values.candidates import candidate_namings
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.evidence import are_object_ids
+from segkit.data.custom.values.ignore_value import with_ignore_value
 from segkit.data.custom.values.list_order import with_order_checked
 from segkit.data.custom.values.naming import (
-    Tables,
+    Candidates,
+    binary_names,
     ignored_values,
     keys_for,
     name_listed,
-    name_pair,
     raw_value,
 )
-from segkit.data.custom.values.noise import RIPPLE, find_noise
+from segkit.data.custom.values.noise import JPEG_NOISE, find_noise
 from segkit.data.custom.values.questions import ask_about_noise, ask_about_objects
-from segkit.data.custom.values.soft_pair import soft_pair_threshold
-from segkit.data.custom.values.tables import possible_tables
-from segkit.data.custom.values.top_value import with_top_value
 from segkit.io.masks import channels_of
 
 
@@ -42,42 +42,45 @@ def propose_values(census: Census, entries: Sequence[Entry], config: DataConfig)
         return _complete_given_values(census, entries, config)
     if not census.values:  # no mask could be read, and the check will say why
         return keys_for(name_listed(entries, [], set()) if entries else {0: BACKGROUND}, entries, config)
-    if threshold := config.threshold or (not config.strays and soft_pair_threshold(census)):
+    threshold = config.threshold
+    if not (threshold or config.strays):
+        threshold = binary_threshold(census)
+    if threshold:
         _ask_about_ones(census, threshold)
         return _two_classes(census, entries, config, threshold)
-    if census.is_lossy and 0 < channels_of(np.array(census.values)).max() <= RIPPLE:
+    if census.is_lossy and 0 < channels_of(np.array(census.values)).max() <= JPEG_NOISE:
         raise InputError(
-            f"{census.holders(census.values[-1])[0].mask} and the like hold class numbers in a lossy format, "
+            f"{census.samples_with(census.values[-1])[0].mask} and the like hold class numbers in a lossy format, "
             "whose noise is as large as the numbers. Export the masks as PNG."
         )
 
     listed = _listed_values(entries, config)
     noise = find_noise(census, listed, len(entries))
-    if noise:  # a listed colour's ripple can be commoner than the colour itself
-        noise |= _nearest([value for value in census.colors if value not in listed], listed, RIPPLE).keys()
+    if noise:  # a noisy version of a listed colour can be commoner than the colour itself
+        noise |= _nearest([value for value in census.colors if value not in listed], listed, JPEG_NOISE).keys()
     clean = census.without(noise)
     has_too_few_names = len(entries) <= 2 and len(clean.values) > len(entries) + 1
     if has_too_few_names and not config.ignore and are_object_ids(clean):
         raise ask_about_objects(census, entries, config)
     if noise and not config.strays:
         raise ask_about_noise(census, noise, entries, config)
-    return _decide(possible_tables(clean, entries, config), entries, config)
+    return _decide(candidate_namings(clean, entries, config), entries, config)
 
 
-def _decide(tables: Tables, entries: Sequence[Entry], config: DataConfig) -> Keys:
-    if not tables.question:
-        return keys_for(tables.likeliest(), entries, config)
+def _decide(candidates: Candidates, entries: Sequence[Entry], config: DataConfig) -> Keys:
+    if not candidates.question:
+        return keys_for(candidates.likeliest(), entries, config)
     readings = []
-    for description, naming in tables.options.items():
-        strays = {"strays": "surrounding"} if description == tables.with_strays else {}
+    for description, naming in candidates.options.items():
+        strays = {"strays": "surrounding"} if description == candidates.with_strays else {}
         readings.append(Reading(description, keys_for(naming, entries, config) | strays))
-    raise Choice(tables.question, readings)
+    raise Choice(candidates.question, readings)
 
 
 def _ask_about_ones(census: Census, threshold: int) -> None:
     """Masks of 0 and 1 would be all black."""
     masks = zip(census.masks, census.values_by_file, strict=True)
-    ones = [sample.mask for (sample, facts), own in masks if own in ({0, 1}, {1}) and not facts.is_lossy]
+    ones = [sample.mask for (sample, facts), values in masks if values in ({0, 1}, {1}) and not facts.is_lossy]
     if ones and threshold > 1 and census.encoding == "indices":
         reading = Reading("In those masks, 1 is white.", {"encoding": "fractions"})
         raise Choice(f"The masks are black and white, but {first_few(ones, 2)} hold only 0 and 1.", [reading])
@@ -91,11 +94,11 @@ def _listed_values(entries: Sequence[Entry], config: DataConfig) -> set[int]:
 
 def _nearest(colors: Sequence[int], listed: set[int], tolerance: int) -> dict[int, int]:
     """For each of the colours that is near a listed one, that one."""
-    own = np.array(colors, np.int64)
+    packed = np.array(colors, np.int64)
     nearest: dict[int, int] = {}
     for target in (value for value in listed if value >= COLOR):
-        is_near = np.abs(channels_of(own) - unpack(target)).max(1, initial=0) <= tolerance
-        nearest |= {value: target for value in own[is_near].tolist() if value not in listed}
+        is_near = np.abs(channels_of(packed) - unpack(target)).max(1, initial=0) <= tolerance
+        nearest |= {value: target for value in packed[is_near].tolist() if value not in listed}
     return nearest
 
 
@@ -108,14 +111,14 @@ def _complete_given_values(census: Census, entries: Sequence[Entry], config: Dat
     if config.strays:
         return {"classes": names}
     entries = [Entry(name, value) for value, name in naming.items()]
-    return _decide(with_top_value(census, naming, config, entries), entries, config)
+    return _decide(with_ignore_value(census, naming, config, entries), entries, config)
 
 
 def _two_classes(census: Census, entries: Sequence[Entry], config: DataConfig, threshold: int) -> Keys:
     def keys(names: Sequence[str]) -> Keys:
         return {"threshold": threshold, "classes": list(names)}
 
-    names = name_pair(entries)
+    names = binary_names(entries)
     if not names:
         reading = Reading(
             "The masks show one kind of thing, and the list is not theirs.", keys([BACKGROUND, FOREGROUND])
@@ -124,10 +127,11 @@ def _two_classes(census: Census, entries: Sequence[Entry], config: DataConfig, t
     if config.threshold and config.classes:
         return keys(names)
     levels = channels_of(np.array(census.values)).max(1, initial=0)
-    sides = census.merged(
+    thresholded = census.merged(
         {value: 255 * (level >= threshold) for value, level in zip(census.values, levels, strict=True)}
     )
-    tables = with_order_checked(sides, {0: names[0], 255: names[1]}, entries)
-    if tables.question:
-        raise Choice(tables.question, [Reading(text, keys([own[0], own[255]])) for text, own in tables.options.items()])
+    candidates = with_order_checked(thresholded, {0: names[0], 255: names[1]}, entries)
+    if candidates.question:
+        readings = [Reading(text, keys([naming[0], naming[255]])) for text, naming in candidates.options.items()]
+        raise Choice(candidates.question, readings)
     return keys(names)

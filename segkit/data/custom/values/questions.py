@@ -10,33 +10,33 @@ from segkit.core.labels import COLOR, MAX_CLASSES, pack, show_value, unpack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
 from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.values.candidates import candidate_namings
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.naming import (
     Naming,
+    binary_names,
     has_only_names,
     keys_for,
     name_by_value,
-    name_pair,
     name_unlisted,
 )
-from segkit.data.custom.values.tables import possible_tables
 from segkit.io.masks import channels_of
 
-MOST_STRAYS_AS_CLASSES = 24
+MAX_STRAYS_AS_CLASSES = 24
 
 
 def ask_about_objects(census: Census, entries: Sequence[Entry], config: DataConfig) -> Choice:
     background = max(census.values, key=census.share)
-    names = name_pair(entries) or [BACKGROUND, FOREGROUND]
+    names = binary_names(entries) or [BACKGROUND, FOREGROUND]
     objects = {value: names[value != background] for value in census.values}
     as_one = {"threshold": 1} if census.values[0] in (0, COLOR) else keys_for(objects, (), config)
     readings = [Reading("A value is one object's id, and all objects are one class.", as_one)]
     if len(census.values) <= MAX_CLASSES:
-        tables = possible_tables(census, (), config).options.items()
-        readings += [Reading(f"A value is a class. {text}".strip(), keys_for(own, (), config)) for text, own in tables]
+        for text, naming in candidate_namings(census, (), config).options.items():
+            readings.append(Reading(f"A value is a class. {text}".strip(), keys_for(naming, (), config)))
     question = (
         f"The masks hold {len(census.values):,} values, which look like the ids of objects and not like classes; see "
-        f"{census.holders(census.values[-1])[0].mask}."
+        f"{census.samples_with(census.values[-1])[0].mask}."
     )
     return Choice(question, readings)
 
@@ -47,12 +47,14 @@ def ask_about_noise(census: Census, noise: set[int], entries: Sequence[Entry], c
     readings = stray_readings(by_value_first=census.is_lossy or pixels > 200 * len(census.masks))
     clean = [value for value in census.values if value not in noise]
     brightest = int(channels_of(np.array(census.values)).max())
-    if len(noise) > MOST_STRAYS_AS_CLASSES or len(clean) < 2:
-        as_pair = Reading("The masks show one kind of thing on black.", {"threshold": min((brightest + 1) // 2, 65535)})
-        readings = [*readings, as_pair] if len(clean) > 1 or len(entries) > 2 else [as_pair]
+    if len(noise) > MAX_STRAYS_AS_CLASSES or len(clean) < 2:
+        as_binary = Reading(
+            "The masks show one kind of thing on black.", {"threshold": min((brightest + 1) // 2, 65535)}
+        )
+        readings = [*readings, as_binary] if len(clean) > 1 or len(entries) > 2 else [as_binary]
     else:
-        naming = possible_tables(census.without(noise), entries, config).likeliest()
-        with_noise = possible_tables(census, entries, config).likeliest()
+        naming = candidate_namings(census.without(noise), entries, config).likeliest()
+        with_noise = candidate_namings(census, entries, config).likeliest()
         if not set(census.values) <= with_noise.keys() or IGNORED_NAME in map(with_noise.get, census.values):
             with_noise = _with_own_classes(naming, noise)
         readings.append(Reading("They are classes.", keys_for(with_noise, entries, config)))
@@ -60,7 +62,7 @@ def ask_about_noise(census: Census, noise: set[int], entries: Sequence[Entry], c
     question = (
         f"Besides {first_few(list(map(show_value, clean)))}, the masks hold {len(noise):,} values in {pixels:,} "
         f"pixels that look like {cause}, such as the {show_value(commonest[0])} "
-        f"in {census.holders(commonest[0])[0].mask}. "
+        f"in {census.samples_with(commonest[0])[0].mask}. "
         "Masks are exact if they are saved as PNG without smoothing, and resized by nearest neighbour."
     )
     return Choice(question, readings)
@@ -97,12 +99,12 @@ def remedies_for_strays(
         options["The list's colours are in blue, green, red order."] = swapped
     if strays in ({0}, {COLOR}) and not any(map(is_background, names)):
         options[f"The {show_value(min(strays))} is the background."] = {min(strays): BACKGROUND} | naming
-    if len(strays) <= MOST_STRAYS_AS_CLASSES:
+    if len(strays) <= MAX_STRAYS_AS_CLASSES:
         shown = first_few(list(map(show_value, sorted(strays))), 3)
         options[f"Each is a class that the list lacks: {shown}."] = _with_own_classes(naming, strays)
         options[f"They mean unlabelled: {shown}."] = naming | dict.fromkeys(strays, IGNORED_NAME)
-    if 2 * len(strays) >= len(values) <= MAX_CLASSES:
+    if 2 * len(strays) >= len(values) and len(values) <= MAX_CLASSES:
         options["The list is not these masks': each value is a class."] = name_unlisted(values)
-    for text, own in options.items():
-        yield Reading(text, keys_for(ignored | own, entries, config))
+    for text, option in options.items():
+        yield Reading(text, keys_for(ignored | option, entries, config))
     yield stray_readings()[0]

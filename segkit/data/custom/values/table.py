@@ -28,7 +28,8 @@ def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], layout: str | 
     names = list(drawn)
     listed = [entry.name for entry in entries]
     matches = match_names(drawn, listed)
-    is_by_number = layout == "yolo" or len(matches.keys() - {0}) < len(drawn) - 1
+    has_unlisted_names = len(matches.keys() - {0}) < len(drawn) - 1  # 0 is the background, which need not be listed
+    is_by_number = layout == "yolo" or has_unlisted_names
     if is_by_number and len(drawn) > 1 and all(name.isdecimal() for name in drawn[1:]):
         by_number = _by_number(entries, [int(name) for name in drawn[1:]], counts_from=int(layout != "yolo"))
         prefix = "class " if layout in ("yolo", "runlengths") else ""
@@ -45,18 +46,20 @@ def name_drawings(drawn: Sequence[str], entries: Sequence[Entry], layout: str | 
 def _ask_about_spellings(drawn: Sequence[str]) -> None:
     """Names are often typed anew for each shape."""
     distinct: list[str] = []
-    twins = []
+    variants = []
     for name in drawn:
         if match := match_names([name], distinct):
-            twins.append(f"'{distinct[match[0]]}' and '{name}'")
+            variants.append(f"'{distinct[match[0]]}' and '{name}'")
         else:
             distinct.append(name)
-    if twins:
+    if variants:
         readings = [
             Reading("They are one class.", {"classes": distinct}),
             Reading("They differ.", {"classes": list(drawn)}),
         ]
-        raise Choice(f"The annotations use names that differ only in case or spacing: {first_few(twins, 3)}.", readings)
+        raise Choice(
+            f"The annotations use names that differ only in case or spacing: {first_few(variants, 3)}.", readings
+        )
 
 
 def _by_number(entries: Sequence[Entry], used: list[int], counts_from: int) -> dict[int, str]:
@@ -101,10 +104,11 @@ def label_space(naming: Naming, order: Sequence[str], entries: Sequence[Entry]) 
             f"The data has {len(names):,} classes, and segkit takes 1 to {MAX_CLASSES}. Merge some by giving them one "
             "name in the class list, or change data.ignore."
         )
-    own = {name: unpack(value) for value, name in reversed(naming.items()) if value >= COLOR}
-    own = {entry.name: entry.color for entry in entries if entry.color} | own
-    colors = [own.get(name, default) for name, default in zip(names, distinct_colors(len(names)), strict=True)]
-    if BACKGROUND in names and BACKGROUND not in own and (0, 0, 0) in own.values():
+    in_list = {entry.name: entry.color for entry in entries if entry.color}
+    in_masks = {name: unpack(value) for value, name in reversed(naming.items()) if value >= COLOR}
+    given = in_list | in_masks
+    colors = [given.get(name, default) for name, default in zip(names, distinct_colors(len(names)), strict=True)]
+    if BACKGROUND in names and BACKGROUND not in given and (0, 0, 0) in given.values():
         colors[names.index(BACKGROUND)] = (160, 160, 160)  # a class was painted in black, on a clear layer
     return LabelSpace(tuple(names), tuple(colors), table_of(naming, names))
 

@@ -13,7 +13,7 @@ from segkit.data.choice import Reading
 from segkit.data.custom.folder import folder_of
 from segkit.data.custom.formats.annotations import is_background
 from segkit.data.custom.labelling import Labelling
-from segkit.data.custom.names import plain_words
+from segkit.data.custom.names import normalised_words
 from segkit.data.custom.splits.listed import Splits
 from segkit.data.facts import ImageFacts, MaskFacts
 from segkit.data.inspector import Inspector
@@ -30,7 +30,7 @@ MISSING_MASKS = [
 SKIP_BAD_PAIRS = Reading("The files that cannot be used are left out.", {"bad_pairs": "skip"})
 
 
-class Blank:
+class BlankMask:
     """The mask of an image that shows nothing."""
 
     def draw(self, image: Path) -> np.ndarray:
@@ -41,7 +41,9 @@ class Blank:
 
 
 @dataclass
-class Gaps:
+class SplitBuilder:
+    """Applies `data.bad_pairs` and `data.missing_masks`."""
+
     splits: Splits
     """The samples of each split, to which this adds and from which it removes."""
     config: DataConfig
@@ -52,9 +54,12 @@ class Gaps:
         dropped = []
         for split, samples in list(self.splits.items()):
             facts = zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)
-            problems = [file_problems(*own) for own in facts]
-            dropped += [own[0].file for own in problems if own]
-            self.splits[split] = [sample for sample, own in zip(samples, problems, strict=True) if not own]
+            self.splits[split] = []
+            for sample, image, mask in facts:
+                if problems := file_problems(sample, image, mask):
+                    dropped.append(problems[0].file)
+                else:
+                    self.splits[split].append(sample)
             if not self.splits[split]:
                 del self.splits[split]
         if not self.splits:
@@ -69,18 +74,22 @@ class Gaps:
             for sample in samples:
                 if split == "test" and split not in self._labelled_splits:
                     self.splits.setdefault(split, []).append(replace(sample, mask=None))
-                elif {"unlabelled", "unlabeled"} & set(plain_words(folder_of(sample.id))):
+                elif {"unlabelled", "unlabeled"} & set(normalised_words(folder_of(sample.id))):
                     self.splits.setdefault(UNLABELLED_SPLIT, []).append(replace(sample, mask=None))
                 else:
                     unsettled.append((split, sample))
         how = self.config.missing_masks or self._by_convention(len(unsettled))
         if unsettled and how:
             meaning = {"background": "All background", "unlabelled": "Unlabelled", "skip": "Left out"}[how]
-            self.notes.append(f"{meaning}, as they have no labels: {first_few([own.image for _, own in unsettled], 3)}")
-        blank = Decoding(own_labels=replace(labelling.labels, table=((0, _background_of(labelling)),)))
+            images = [sample.image for _, sample in unsettled]
+            self.notes.append(f"{meaning}, as they have no labels: {first_few(images, 3)}")
+        zero_is_background = replace(labelling.labels, table=((0, _background_of(labelling)),))
+        blank = Decoding(own_labels=zero_is_background)
         for split, sample in unsettled:
             if how == "background":
-                self.splits.setdefault(split, []).append(Sample(sample.id, sample.image, sample.image, Blank(), blank))
+                self.splits.setdefault(split, []).append(
+                    Sample(sample.id, sample.image, sample.image, BlankMask(), blank)
+                )
             elif how == "unlabelled":
                 self.splits.setdefault(UNLABELLED_SPLIT, []).append(replace(sample, mask=None))
             elif how is None:  # the check reports it, with the other problems

@@ -21,7 +21,7 @@ from segkit.io.masks import decode
 from segkit.io.provenance import MASK_KINDS, Origin, is_unchanged, parse_origin
 
 
-class OwnTable(NamedTuple):
+class MaskTable(NamedTuple):
     names: tuple[str, ...]
     """Empty for a prediction of release 0.1, which is taken to have the dataset's classes."""
     encoding: str
@@ -31,7 +31,7 @@ class OwnTable(NamedTuple):
     """Of a prediction."""
 
 
-def of_prediction(facts: MaskFacts) -> OwnTable | None:
+def table_of_prediction(facts: MaskFacts) -> MaskTable | None:
     """None for anyone else's mask, and for one that was repainted in other values than the model's."""
     origin = parse_origin(facts.comment)
     if origin is None or origin.kind not in (*MASK_KINDS, ""):
@@ -39,18 +39,22 @@ def of_prediction(facts: MaskFacts) -> OwnTable | None:
     numbers, colors = (decode(facts.table[:, VALUE], encoding).tolist() for encoding in ("indices", "colors"))
     if not origin.kind:  # of what release 0.1 wrote, only its masks/ have a palette
         has_palette = numbers != facts.table[:, VALUE].tolist()
-        return OwnTable((), "indices", {index: index for index in numbers}, origin) if has_palette else None
+        return MaskTable((), "indices", {index: index for index in numbers}, origin) if has_palette else None
     by_value = {value: index for index, value in enumerate(origin.values)}
     by_color = {pack(color): index for index, color in enumerate(origin.colors)}
     is_by_value = by_value.keys() >= set(numbers)
     is_in_place = is_by_value and [pack(origin.colors[by_value[number]]) for number in numbers] == colors
     # An editor may reorder the palette, or save the colours without one.
     if origin.kind == "masks" and not is_in_place and by_color.keys() >= set(colors):
-        return OwnTable(origin.names, "colors", {color: by_color[color] for color in colors}, origin)
-    return OwnTable(origin.names, "indices", {own: by_value[own] for own in numbers}, origin) if is_by_value else None
+        return MaskTable(origin.names, "colors", {color: by_color[color] for color in colors}, origin)
+    return (
+        MaskTable(origin.names, "indices", {number: by_value[number] for number in numbers}, origin)
+        if is_by_value
+        else None
+    )
 
 
-def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, OwnTable]:
+def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, MaskTable]:
     """By image, if every mask has a list of names in its folder and the lists differ, as labelme's converter writes."""
     paths = {path.parent: path for path in map(folder.path, folder.class_lists)}
     if len(paths) < 2 or not all(sample.mask and sample.mask.parent in paths for sample, _ in masks):
@@ -64,26 +68,26 @@ def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, OwnTable]:
         numbers = decode(facts.table[:, VALUE], "indices").tolist()
         if max(numbers) >= len(names):
             return {}
-        tables[sample.image] = OwnTable(names, "indices", {number: number for number in numbers})
+        tables[sample.image] = MaskTable(names, "indices", {number: number for number in numbers})
     return tables
 
 
-def with_own_table(sample: Sample, own: OwnTable, labels: LabelSpace, config: DataConfig) -> Sample:
-    names = own.names or labels.names
-    matches = _matches(names, labels, config)
-    if lacking := sorted(set(own.classes.values()) - matches.keys()):
+def with_mask_table(sample: Sample, mask_table: MaskTable, labels: LabelSpace, config: DataConfig) -> Sample:
+    names = mask_table.names or labels.names
+    matches = _matching_classes(names, labels, config)
+    if lacking := sorted(set(mask_table.classes.values()) - matches.keys()):
         raise _ask_about_names(sample, names, lacking, labels, config)
-    table = tuple((value, matches[index]) for value, index in own.classes.items())
-    decoding = Decoding(encoding=own.encoding, own_labels=replace(labels, table=table))
-    is_predicted = bool(own.origin and sample.mask and is_unchanged(sample.mask, own.origin) is not False)
+    table = tuple((value, matches[index]) for value, index in mask_table.classes.items())
+    decoding = Decoding(encoding=mask_table.encoding, own_labels=replace(labels, table=table))
+    is_predicted = bool(mask_table.origin and sample.mask and is_unchanged(sample.mask, mask_table.origin) is not False)
     return replace(sample, decoding=decoding, is_predicted=is_predicted)
 
 
-def _matches(names: Sequence[str], labels: LabelSpace, config: DataConfig) -> dict[int, int]:
+def _matching_classes(names: Sequence[str], labels: LabelSpace, config: DataConfig) -> dict[int, int]:
     ignored = [item for item in config.ignore or () if isinstance(item, str)]
     matches = match_names(names, labels.names) | dict.fromkeys(match_names(names, ignored), IGNORE)
-    is_pair = len(names) == len(labels) == 2 and FOREGROUND in (*names, *labels.names)
-    if is_pair and is_background(names[0]) and is_background(labels.names[0]):
+    is_binary = len(names) == len(labels) == 2 and FOREGROUND in (*names, *labels.names)
+    if is_binary and is_background(names[0]) and is_background(labels.names[0]):
         return {0: 0, 1: 1}
     return matches
 
