@@ -72,8 +72,7 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
 
     pixels = sum_by_value(lengths)
     run_counts = sum_by_value(None)
-    run_centres = starts % width + (lengths - 1) / 2
-    x_sums = sum_by_value(lengths * run_centres)
+    x_sums = sum_by_value(lengths * (starts % width + (lengths - 1) / 2))  # a run's length times its centre
 
     # Long runs, and many of them, are taken for one solid region. Only the other values need a closer look.
     components, interior = np.ones(len(values)), pixels

@@ -21,7 +21,7 @@ MIN_IMAGES = 8
 
 def with_sides_checked(config: Config, findings: Findings) -> Config:
     """With `augment.sided` set, if a user's masks show it. The public datasets' recipes are as they were published."""
-    if config.data.format != "custom" or config.augment.sided is not None:
+    if config.data.format not in ("custom", "python") or config.augment.sided is not None:
         return config
     if not (evidence := describe_sided_classes(list(findings.surveys.values()), findings.labels)):
         return config

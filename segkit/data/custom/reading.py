@@ -45,8 +45,6 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
     if trained and trained.data and trained.held_out and not trained.is_own_folder:
         # It may be the model's own data in another place, which is then read as it was. The held-out images tell.
         keys = {key: getattr(trained.data, key) for key in (*FOLDER_KEYS, "ignore") if getattr(config, key) is None}
-        if trained.has_marks_of_release_0_1:
-            keys["overlap"] = "later"
         with suppress(InputError):
             as_before = _read(root, with_keys(config, keys), replace(trained, is_own_folder=True), inspector)
             held_out = as_before.held_out
