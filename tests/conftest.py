@@ -16,6 +16,9 @@ from generated import TINY, write_camvid
 
 import segkit
 from segkit.cli import main
+from segkit.core.errors import InputError
+from segkit.runtime.device import Hardware
+from segkit.runtime.device_choice import present_devices
 
 gc.freeze()
 gc.enable()
@@ -44,6 +47,15 @@ def offline_with_own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=present_devices())
+def hardware(request):
+    """Each device that is present, in float32."""
+    try:
+        return Hardware.choose(request.param, "fp32")
+    except InputError as refusal:
+        pytest.skip(str(refusal))
 
 
 @pytest.fixture

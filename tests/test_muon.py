@@ -21,7 +21,7 @@ def change_by_muon(start, gradients):
     return weight.detach() - start
 
 
-def evened_out(matrix):
+def orthogonalised(matrix):
     """The iteration, on the singular values themselves."""
     u, s, v = torch.linalg.svd(matrix, full_matrices=False)
     s = s / (s.pow(4).sum().sqrt() + 1e-14).sqrt()
@@ -42,7 +42,7 @@ def test_it_follows_the_formula_and_skips_a_bad_gradient(outputs_and_rows, rest,
     for gradient in (size * first.double(), size * second.double()):
         momentum = MOMENTUM * momentum + (1 - MOMENTUM) * gradient
         blocks = (MOMENTUM * momentum + (1 - MOMENTUM) * gradient).view(outputs // rows, rows, -1)
-        expected = (1 - RATE * DECAY) * expected - RATE * torch.cat(list(map(evened_out, blocks))).view(start.shape)
+        expected = (1 - RATE * DECAY) * expected - RATE * torch.cat(list(map(orthogonalised, blocks))).view(start.shape)
     actual = change_by_muon(start.to(memory_format=layout), [size * first, first / 0, size * second])
     assert (actual - (expected - start)).norm() < 0.005 * (expected - start).norm()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from segkit.config import TrainConfig
 from segkit.models.own import Model
@@ -28,7 +29,10 @@ def build_optimizers(
             # The published SGD recipe decays everything. AdamW's far stronger decay spares biases and scales.
             decays = config.optimizer == "sgd" or parameter.ndim > 1
             groups[multiplier, config.weight_decay * decays].append(parameter)
-        return [{"params": group, "multiplier": key[0], "weight_decay": key[1]} for key, group in groups.items()]
+        return [
+            {"params": group, "multiplier": multiplier, "weight_decay": weight_decay}
+            for (multiplier, weight_decay), group in groups.items()
+        ]
 
     if config.optimizer == "sgd":
         optimizer = torch.optim.SGD(grouped(model.parameters()), config.lr, momentum=config.momentum, fused=True)
@@ -37,18 +41,26 @@ def build_optimizers(
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return {"optimizer": optimizer}
     wide = _wide_weights(model, classifiers) if config.optimizer == "muon" else set()
-    matrices, others = (grouped(p for p in model.parameters() if (p in wide) == kind) for kind in (True, False))
-    adamw = torch.optim.AdamW(others, config.lr, betas=(config.momentum, 0.999), fused=True)
-    return {"optimizer": adamw, **({"muon": Muon(matrices, config.lr, config.momentum)} if matrices else {})}
+    for_muon = grouped(parameter for parameter in model.parameters() if parameter in wide)
+    for_adamw = grouped(parameter for parameter in model.parameters() if parameter not in wide)
+    adamw = torch.optim.AdamW(for_adamw, config.lr, betas=(config.momentum, 0.999), fused=True)
+    if not for_muon:
+        return {"optimizer": adamw}
+    return {"optimizer": adamw, "muon": Muon(for_muon, config.lr, config.momentum)}
 
 
 def _wide_weights(model: nn.Module, classifiers: Collection[nn.Module]) -> set[Tensor]:
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear))
-    return {x.weight for x in layers if x not in classifiers and min(x.weight.shape[:2]) >= MUON_CHANNELS}
+    weights = (layer.weight for layer in layers if layer not in classifiers)
+    return {weight for weight in weights if min(weight.shape[:2]) >= MUON_CHANNELS}
 
 
 def descend(optimizers: Iterable[Any], rate: float, unless: Tensor) -> None:
-    """One update. The optimisers read `found_inf` on the device, so the host need not know whether it happens."""
+    """One update, or none if `unless` is true.
+
+    torch's fused optimisers read `found_inf`, which GradScaler sets for them, on the device. So the host need not wait
+    to learn whether the step is skipped.
+    """
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["lr"] = rate * group["multiplier"]
@@ -59,8 +71,8 @@ def descend(optimizers: Iterable[Any], rate: float, unless: Tensor) -> None:
 def learning_rate(step: int, config: TrainConfig) -> float:
     """Linear warm-up times polynomial decay. Steps count from 1."""
     decay = (1 - (step - 1) / config.steps) ** config.poly_power
-    warmth = min(step / max(config.warmup * config.steps, 1), 1)
-    return config.lr * warmth * (config.final_lr_share + (1 - config.final_lr_share) * decay)
+    warmup = min(step / max(config.warmup * config.steps, 1), 1)
+    return config.lr * warmup * (config.final_lr_share + (1 - config.final_lr_share) * decay)
 
 
 def float_state(model: nn.Module) -> list[Tensor]:
@@ -71,9 +83,11 @@ class WeightAverage:
     """An exponential moving average of the weights and the BatchNorm statistics."""
 
     def __init__(self, model: Model, decay: float) -> None:
-        self.model, self.decay = copy.deepcopy(model), decay
-        self._own, self._followed = float_state(self.model), float_state(model)
+        self.model = copy.deepcopy(model)
+        self.decay = decay
+        self._averaged = float_state(self.model)
+        self._current = float_state(model)
 
     def update(self, step: int) -> None:
         decay = min(self.decay, step / (step + 9))  # forget the starting weights quickly
-        torch._foreach_lerp_(self._own, self._followed, 1 - decay)
+        get_ema_multi_avg_fn(decay)(self._averaged, self._current, step)
