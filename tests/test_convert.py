@@ -1,19 +1,26 @@
 """What `convert` and the zoo do with files. tests/test_parity.py holds the comparison with mmsegmentation."""
 
+import dataclasses
 import hashlib
+import io
 import os
+import random
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
-from generated import live_model, save, smooth_image
+from generated import save, smooth_image
 
+import segkit
 from segkit.core.errors import InputError
-from segkit.models.published import zoo
+from segkit.io.card import read_card
+from segkit.models.published import catalogue, zoo
 from segkit.models.published.inert_pickle import load_inert
 from segkit.models.published.mmseg_config import parse_literals
+
+NAME = "zoo/cityscapes/fcn_r50"
 
 
 class Payload:
@@ -71,25 +78,84 @@ def server(tmp_path, monkeypatch):
         http.shutdown()
 
 
-def test_a_published_model_is_checked_then_cached(cli, server, tmp_path, monkeypatch):
-    content = os.urandom(3 << 20)
-    served = server / f"model-{hashlib.sha256(content).hexdigest()[:8]}.pth"
-    monkeypatch.setattr(zoo, "published", lambda: {"zoo/cityscapes/ccnet_r50": served.name})
-    monkeypatch.setattr(zoo, "convert_checkpoint", lambda path: live_model() if path.read_bytes() == content else None)
-    command = ("predict", "zoo/cityscapes/ccnet_r50", save(tmp_path / "a.png", smooth_image(20, 20)), "--out", tmp_path)
+@pytest.fixture(scope="module")
+def published_bytes():
+    """A Cityscapes FCN under mmsegmentation's names, in torch's format before zip, with config text of no use."""
+    model = segkit.build_model("test_resnet", "fcn", num_classes=19, width=512, aux=False)
+    tensors = {
+        name.replace("encoder", "backbone").replace("head", "decode_head"): tensor
+        for name, tensor in model.state_dict().items()
+        if name not in ("mean", "std")
+    }
+    checkpoint = {"meta": {"config": "model = dict(type='EncodeDecode')"}, "state_dict": tensors}
+    torch.save(checkpoint, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    return file.getvalue()
+
+
+def list_in_zoo(monkeypatch, name, hashed, **changes):
+    """Make `name` the only published model, in a file named after the hash of `hashed`. Returns that file's name."""
+    file_name = f"model-{hashlib.sha256(hashed).hexdigest()[:8]}.pth"
+    row = dataclasses.replace(catalogue.published()[name], path=file_name, **changes)
+    for module in (catalogue, zoo):
+        monkeypatch.setattr(module, "published", lambda: {name: row})
+    return file_name
+
+
+def test_a_published_model_is_checked_then_cached(cli, server, published_bytes, tmp_path, monkeypatch):
+    served = server / list_in_zoo(monkeypatch, NAME, published_bytes, encoder="test_resnet")
+    command = ("predict", NAME, save(tmp_path / "a.png", smooth_image(20, 20)), "--out", tmp_path)
     assert "could not be downloaded (HTTP Error 404" in cli(*command, status=2)
-    served.write_bytes(content[:-1])
-    assert "cut short or changed" in cli(*command, status=2)
-    assert not list((tmp_path / "cache").iterdir())
-    served.write_bytes(content)
+    for broken, refusal in [
+        (published_bytes[:-1], "not a whole checkpoint"),
+        (overwritten(published_bytes, random.Random(0).randbytes(4096)), "it is damaged"),
+    ]:
+        served.write_bytes(broken)
+        assert refusal in cli(*command, status=2)
+        assert not list((tmp_path / "cache").iterdir())
+    served.write_bytes(published_bytes)
     cli(*command)
+    assert cli.messages.count("Downloading http") == 1
     served.unlink()
     cli(*command, "--flip")
     assert "Downloading" not in cli.messages
 
 
+def overwritten(content, patch):
+    middle = len(content) // 2
+    return content[:middle] + patch + content[middle + len(patch) :]
+
+
+def test_a_file_named_after_another_hash_must_arrive_twice_alike(server, published_bytes, monkeypatch):
+    served = server / list_in_zoo(monkeypatch, NAME, b"what it was made from", encoder="test_resnet")
+    copies = iter([overwritten(published_bytes, bytes(4)), *[published_bytes] * 3])
+    download = zoo._download
+    monkeypatch.setattr(zoo, "_download", lambda *where: (served.write_bytes(next(copies)), download(*where)))
+    with pytest.raises(InputError, match="two downloads of it differ"):
+        zoo.fetch(NAME)
+    assert zoo.fetch(NAME).is_file()
+
+
+@pytest.mark.parametrize("known_by", ["name", "content"])
+def test_a_file_fetched_by_hand_is_described_by_the_table(cli, published_bytes, tmp_path, monkeypatch, known_by):
+    hashed = published_bytes if known_by == "content" else b""
+    file_name = list_in_zoo(monkeypatch, "zoo/cityscapes/fcn_r50_769", hashed, encoder="test_resnet")
+    path = tmp_path / (file_name if known_by == "name" else "renamed.pth")
+    path.write_bytes(published_bytes)
+    cli("convert", path, "--out", tmp_path / "m.safetensors")
+    assert ("by its name alone" in cli.messages) == (known_by == "name")
+    config = read_card(tmp_path / "m.safetensors").config
+    assert (config.model.align_corners, config.test.window, config.test.stride) == (True, (769, 769), (513, 513))
+
+
+def test_one_changed_byte_in_a_zip_checkpoint_is_noticed(tmp_path):
+    torch.save(torch.zeros(10_000), path := tmp_path / "c.pth")
+    path.write_bytes(overwritten(path.read_bytes(), b"\1"))
+    with pytest.raises(InputError, match=r"not a whole checkpoint.*CRC"):
+        load_inert(path)
+
+
 def test_the_zoo_names_the_longest_schedule_plainly():
-    models = zoo.published()
+    models = {name: model.path for name, model in catalogue.published().items()}
     assert len(models) == 64
     assert "ccnet_r50-d8_512x1024_80k_cityscapes" in models["zoo/cityscapes/ccnet_r50"]
     assert "danet_r101-d8_512x512_160k_ade20k" in models["zoo/ade20k/danet_r101"]

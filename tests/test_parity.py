@@ -1,6 +1,5 @@
 """Against mmsegmentation itself, on checkpoints that it wrote. `make parity` installs it and runs these."""
 
-import hashlib
 import subprocess
 import sys
 from pathlib import Path
@@ -9,18 +8,26 @@ import numpy as np
 import peer
 import pytest
 import torch
+import yaml
 from generated import save, smooth_image
 from PIL import Image
-from test_convert import server  # noqa: F401
+from test_convert import list_in_zoo, server  # noqa: F401
 
 import segkit
-from segkit.models.published import zoo
+from segkit.config import differences, parse_config
+from segkit.models.published import catalogue, zoo
+from segkit.models.published.mmseg_config import parse_literals, translate
 from segkit.models.weights import load_weights
 
 pytestmark = [pytest.mark.parity, pytest.mark.filterwarnings("ignore")]
 
 ADE20K = "4xb4-160k_ade20k-512x512"
 WINDOWED = "4xb2-80k_cityscapes-769x769"
+
+
+@pytest.fixture(autouse=True)
+def mmsegmentation():
+    peer.activate()
 
 
 def converted(cli, settings, folder):
@@ -103,7 +110,7 @@ def test_scales_and_flip(cli, tmp_path, window):
     assert_same_mask(np.array(Image.open(tmp_path / "out/masks/a.png")), result)
 
 
-def test_a_checkpoint_of_version_0_from_the_zoo(cli, server, tmp_path, monkeypatch):  # noqa: F811
+def test_a_checkpoint_of_version_0_by_its_config_and_from_the_zoo(cli, server, tmp_path, monkeypatch):  # noqa: F811
     """0.x does not install, so its file is rebuilt: the same tensors, its own meta, and torch's format before zip."""
     from mmengine import Config
 
@@ -118,12 +125,27 @@ def test_a_checkpoint_of_version_0_from_the_zoo(cli, server, tmp_path, monkeypat
     }
     checkpoint = {"meta": {"config": Config(old).pretty_text}, "state_dict": theirs.state_dict()}
     torch.save(checkpoint, path := server / "c.pth", _use_new_zipfile_serialization=False)
-    path = path.rename(server / f"c-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}.pth")
-    monkeypatch.setattr(zoo, "published", lambda: {"zoo/cityscapes/ccnet_r50": path.name})
-    cli("predict", "zoo/cityscapes/ccnet_r50", image, "--out", tmp_path / "out", "--precision=fp32")
-    assert_same_mask(
-        np.array(Image.open(tmp_path / "out/masks/a.png")), through_pipeline(theirs, plain_pipeline(), image)
-    )
+    cli("convert", path, "--out", own := tmp_path / "own.safetensors")
+    path.rename(server / list_in_zoo(monkeypatch, published := "zoo/cityscapes/ccnet_r50", path.read_bytes()))
+    expected = through_pipeline(theirs, plain_pipeline(), image)
+    for model in (own, published):
+        assert_same_mask(np.asarray(segkit.load(model, precision="fp32").predict(image)), expected)
+
+
+def test_the_zoos_table_says_what_mmsegmentations_configs_say():
+    from mmengine import Config
+
+    folder = peer.FOLDER / "mmseg/.mim"
+    lists = (yaml.safe_load((folder / "configs" / name / "metafile.yaml").read_text()) for name in peer.HEADS.values())
+    listed = {entry["Weights"]: entry for one in lists for entry in one["Models"]}
+    assert len(catalogue.published()) == 64
+    for model in catalogue.published().values():
+        entry = listed[f"{zoo.HOME}/{model.path}"]
+        settings = Config.fromfile(folder / entry["Config"]).to_dict()
+        literals = parse_literals("\n".join(f"{key} = {value!r}" for key, value in settings.items()))
+        theirs = parse_config(translate(literals, model.name) | {"name": model.name}, model.name)
+        assert differences(parse_config(model.config_tree(), model.name), theirs) == {}
+        assert float(model.miou) == entry["Results"]["Metrics"]["mIoU"]
 
 
 def test_the_benchmark_runs_and_finds_that_training_steps_agree():

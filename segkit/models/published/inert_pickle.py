@@ -47,12 +47,20 @@ class _Unpickler(pickle.Unpickler):
 _PICKLE = SimpleNamespace(__name__="inert", Unpickler=_Unpickler, load=lambda file, **_: _Unpickler(file).load())
 
 
+def _check_archive(archive: zipfile.ZipFile) -> None:
+    if any("constants.pkl" in name for name in archive.namelist()):
+        raise ValueError("it is TorchScript, which is a program")  # torch.load would pass it to torch.jit
+    for member in archive.infolist():
+        if member.CRC:  # 0 where torch was told to write no checksums
+            archive.read(member)  # raises if the checksum differs, which torch.load does not test
+
+
 def load_inert(path: Path) -> Any:
     # From memory: given a real file, torch would also try to unpack it as a tar archive.
     content = io.BytesIO(path.read_bytes())
     try:
-        if content.getbuffer()[:2] == b"PK" and any("constants.pkl" in n for n in zipfile.ZipFile(content).namelist()):
-            raise ValueError("it is TorchScript, which is a program")  # torch.load would pass it to torch.jit
+        if content.getbuffer()[:2] == b"PK":
+            _check_archive(zipfile.ZipFile(content))
         content.seek(0)
         return torch.load(content, map_location="cpu", pickle_module=_PICKLE, weights_only=False)
     except Exception as error:  # a damaged pickle can fail in any way

@@ -14,9 +14,11 @@ from segkit.core.labels import LabelSpace
 from segkit.core.standard_labels import STANDARD_LABELS
 from segkit.io.card import Card
 from segkit.models.own import Model
+from segkit.models.published.catalogue import recognise, sha256_of
 from segkit.models.published.inert_pickle import load_inert
 from segkit.models.published.mmseg_config import parse_literals, translate
 from segkit.models.weights import model_with
+from segkit.runtime.console import say
 
 # Applied in order to each tensor's name.
 _RENAMES = (
@@ -51,11 +53,13 @@ def convert_checkpoint(path: Path) -> tuple[Model, Card]:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give a checkpoint (.pth) that mmsegmentation wrote.")
     checkpoint = load_inert(path)
+    published = _as_published(path)
     try:
-        meta = checkpoint["meta"]
-        tree = translate(parse_literals(meta.get("cfg") or meta["config"]), path)
+        meta = {} if published else checkpoint["meta"]
+        tree = published or translate(parse_literals(meta.get("cfg") or meta["config"]), path)
         tensors = {_rename(name): tensor for name, tensor in checkpoint["state_dict"].items()}
         labels = _labels(meta, tree["data"]["format"], len(tensors["head.classifier.weight"]), path)
+        _refuse_impossible_values(tensors, path)
     except (KeyError, TypeError, AttributeError, SyntaxError, IndexError) as error:
         raise InputError(
             f"{path} lacks what an mmsegmentation checkpoint holds ({type(error).__name__}: {error}). "
@@ -69,6 +73,30 @@ def convert_checkpoint(path: Path) -> tuple[Model, Card]:
     card = Card.of(parse_config(tree, path), labels)
     tensors |= {"mean": torch.tensor(IMAGENET_MEAN).view(3, 1, 1), "std": torch.tensor(IMAGENET_STD).view(3, 1, 1)}
     return model_with(tensors, card, path), card
+
+
+def _as_published(path: Path) -> dict[str, Any] | None:
+    """The config tree from the zoo's table, if the file is one of those."""
+    sha256 = sha256_of(path)
+    model = recognise(path.name, sha256)
+    if model is None:
+        return None
+    if not model.has_hash(sha256):
+        say(
+            f"{path.name} is taken for zoo/{model.name} by its name alone, as its SHA-256 is not the one in that name. "
+            f"Some published files are like that. `segkit evaluate` should find an mIoU near {model.miou}."
+        )
+    return model.config_tree()
+
+
+def _refuse_impossible_values(tensors: dict[str, Tensor], path: Path) -> None:
+    """torch's format before zip has no checksum, but random bytes are often NaN, or negative where none can be."""
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all() or (name.endswith("running_var") and (tensor < 0).any()):
+            raise InputError(
+                f"{path} has impossible values in {name}: it is damaged, or its training diverged. "
+                "Download or copy it again, or give an earlier checkpoint."
+            )
 
 
 def _rename(name: str) -> str:
