@@ -1,11 +1,14 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
-from generated import TINY, finish, live_model, live_weights, start
+from generated import TINY, finish, live_weights, start
 
 import segkit
-from segkit.training.step import share_batch_norm
 
 
 def test_processes_and_accumulation_give_the_single_process_gradient(camvid, tmp_path):
@@ -40,13 +43,10 @@ def test_evaluation_is_the_same_on_any_number_of_processes(camvid, tmp_path):
     assert 0 < one["pixel_accuracy"] < 1
 
 
-@pytest.mark.parametrize("encoder", ["test_resnet", "test_efficientnet", "mobilenetv3_small_050", "regnetx_002"])
-def test_a_model_converted_for_several_gpus_computes_the_same(encoder):
-    model, _ = live_model("fcn", encoder=encoder)
-    images = torch.rand(2, 3, 64, 64)
-    with torch.no_grad():
-        expected, names = model(images), list(model.state_dict())
-        share_batch_norm(model)
-        assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())
-        torch.testing.assert_close(model(images), expected)
-    assert list(model.state_dict()) == names
+def test_models_converted_for_several_gpus_learn_as_one_process_does():
+    script = Path(__file__).with_name("sync_batch_norm.py")
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([sys.executable, *launcher, script], env=os.environ | loopback, **pipes)
+    assert finish(process).count("agrees") == 6

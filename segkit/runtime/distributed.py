@@ -3,6 +3,7 @@
 torch is imported only by those that join a group, so that `check` and `score` do without it.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -61,6 +62,9 @@ def process_group(device: "torch.device | str") -> Iterator[None]:
                 f"Lost contact with another process ({error}). Start all of them again; training goes on with --resume."
             ) from None
         raise
+    # A DistributedDataParallel that outlived the group would wait for gloo's threads while holding the GIL, which they
+    # may need. So it must be gone first.
+    gc.collect()
     # Not after a failure: this can wait for processes that are gone.
     dist.destroy_process_group()
 
