@@ -26,6 +26,8 @@ gc.enable()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+collect_ignore = ["test_accelerators.py"] if present_devices() == ["cpu"] else []
+
 SLOW_FIXTURES = ("demo", "undisturbed")
 """Each takes a training run to make, so all the tests that use it go to one worker."""
 

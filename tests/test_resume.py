@@ -7,10 +7,15 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from unittest.mock import patch
 
 import psutil
 import pytest
+import torch
 from generated import TINY, finish, metrics, save, smooth_image, start, wait_until
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from segkit.models import fast_layers
 
 SCHEDULE = ("train.steps=30", "train.batch_size=6", "train.checkpoint_every=3", "train.validate_every=10")
 
@@ -76,6 +81,29 @@ def test_signals_save_and_exit_and_a_second_trainer_is_refused(cli, command, und
         assert "Traceback" not in said
     finish(start(*command, tmp_path))
     assert_same_run(tmp_path, undisturbed)
+
+
+def test_a_resumed_run_is_also_bit_identical_on_the_fast_paths(cli, camvid, tmp_path):
+    """The tiny model of the other tests is too narrow for them. This one has ResNet-50's bottlenecks, fewer of them."""
+    keys = ("model.encoder=resnet14t", "model.width=32", "train.crop=128", "train.batch_size=4", "train.steps=3")
+    options = ("--data", camvid, "--device=cpu", "--precision=fp32", "--resume", "--out")
+    command = ("train", "camvid/ccnet_r18", *TINY, *keys, "data.zoom=1", *options)
+    cli(*command, tmp_path / "undisturbed")
+
+    def ctrl_c(optimizer, *_):
+        if isinstance(optimizer, torch.optim.AdamW):  # once in a step: Muon's update follows
+            signal.raise_signal(signal.SIGINT)
+
+    for step in (1, 2):  # the first is at stride 16
+        with (
+            register_optimizer_step_post_hook(ctrl_c),
+            patch.object(fast_layers, "winograd_conv", wraps=fast_layers.winograd_conv) as winograd,
+            patch.object(fast_layers, "fold_batch_statistics", wraps=fast_layers.fold_batch_statistics) as bottleneck,
+        ):
+            assert f"saved at step {step}." in cli(*command, tmp_path / "resumed", status=130)
+        assert winograd.called and bottleneck.called
+    cli(*command, tmp_path / "resumed")
+    assert_same_run(tmp_path / "resumed", tmp_path / "undisturbed")
 
 
 def test_a_changed_config_or_changed_data_is_refused(cli, command, undisturbed, camvid, tmp_path):

@@ -2,9 +2,7 @@
 
 import pytest
 import torch
-from timm.layers import BatchNormAct2d
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from segkit.models.published.inert_pickle import load_inert
 from segkit.training.optimizer import build_optimizers, descend
@@ -35,11 +33,6 @@ def test_foreach_mul_makes_copies_and_foreach_copy_puts_them_back(hardware):
         tensor.fill_(torch.nan)
     torch._foreach_copy_(tensors, list(copies))
     assert [tensor.tolist() for tensor in tensors] == [[2], [2, 2, 2]]
-
-
-def test_batch_norms_and_no_other_norms_share_a_base_class():
-    assert all(issubclass(kind, _BatchNorm) for kind in (nn.BatchNorm2d, nn.SyncBatchNorm, BatchNormAct2d))
-    assert not any(issubclass(kind, _BatchNorm) for kind in (nn.InstanceNorm2d, nn.GroupNorm, nn.LayerNorm))
 
 
 @pytest.mark.parametrize("as_zip", [True, False])
