@@ -5,8 +5,14 @@ PEER := mmsegmentation==1.2.2 mmcv-lite==2.1.0 mmengine-lite==0.10.7 addict yapf
 	regex platformdirs
 # One pytest worker a core. tests/conftest.py gives each a single thread, and makes the groups.
 WORKERS := --numprocesses logical --maxprocesses 8 --dist loadgroup
+# What a GPU machine's own PyTorch environment is likely to lack. docs/devices.md lists what it must have.
+BUNDLED := albumentations==2.0.8 albucore==0.0.24 simsimd stringzilla pycocotools segmentation-models-pytorch timm
+GPU_PYTHON ?= 3.12
+DOWNLOAD := $(PYTHON) -m pip download --quiet --only-binary=:all: --python-version $(GPU_PYTHON) \
+	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28,--platform manylinux$(glibc)_x86_64)
+UNPACK := $(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target
 
-.PHONY: install demo test lint parity bench
+.PHONY: install demo test lint parity bench test-floors test-newest gpu-bundle gpu-check
 
 install: .venv/installed
 
@@ -41,3 +47,34 @@ parity: .peer/installed
 
 bench: .peer/installed
 	$(BIN)/python benchmarks/versus.py $(ARGS)
+
+# The tests with each requirement at the lowest version that setup.cfg allows. pip cannot resolve that way, and uv can.
+test-floors:
+	$(PYTHON) -m venv --clear build/floors
+	build/floors/bin/pip install --quiet uv
+	build/floors/bin/uv pip install --quiet --python build/floors --resolution lowest-direct -e '.[tensorboard]'
+	build/floors/bin/uv pip install --quiet --python build/floors -e '.[dev]'
+	build/floors/bin/pytest -ra $(WORKERS)
+
+# The tests with today's newest releases: make test-newest PYTHON=python3.14
+test-newest:
+	$(PYTHON) -m venv --clear build/newest
+	build/newest/bin/pip install --quiet -e '.[dev]'
+	build/newest/bin/pytest -ra $(WORKERS)
+
+gpu-bundle:
+	rm -rf .wheels
+	$(DOWNLOAD) --dest .wheels/segkit pydantic
+	$(DOWNLOAD) --dest .wheels/segkit --no-deps $(BUNDLED)
+	$(DOWNLOAD) --dest .wheels/peer --no-deps $(PEER)
+
+# Offline where the bundle has been brought along, and otherwise in .venv like the other targets.
+ifeq ($(wildcard .wheels .venv),.wheels)
+gpu-check:
+	$(UNPACK) build/bundle .wheels/segkit/*.whl
+	$(UNPACK) .peer .wheels/peer/*.whl
+	PYTHONPATH="$(CURDIR):$(CURDIR)/build/bundle" $(PYTHON) benchmarks/gpu_check.py $(ARGS)
+else
+gpu-check: .peer/installed
+	$(BIN)/python benchmarks/gpu_check.py $(ARGS)
+endif

@@ -6,6 +6,7 @@ import io
 import os
 import random
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -41,9 +42,11 @@ def test_a_pickle_that_would_run_code_does_not(tmp_path, as_zip):
     assert proof.exists()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_is_refused(tmp_path):
-    torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.zeros(1)), tmp_path / "c.pth")
+    """`torch.load` knows it by this member. torch 2.16 can no longer write such a file."""
+    torch.save({}, tmp_path / "c.pth")
+    with zipfile.ZipFile(tmp_path / "c.pth", "a") as archive:
+        archive.writestr("c/constants.pkl", b"")
     with pytest.raises(InputError, match="TorchScript"):
         load_inert(tmp_path / "c.pth")
 
@@ -143,8 +146,9 @@ def test_a_file_fetched_by_hand_is_described_by_the_table(cli, published_bytes, 
     path.write_bytes(published_bytes)
     cli("convert", path, "--out", tmp_path / "m.safetensors")
     assert ("by its name alone" in cli.messages) == (known_by == "name")
-    config = read_card(tmp_path / "m.safetensors").config
-    assert (config.model.align_corners, config.test.window, config.test.stride) == (True, (769, 769), (513, 513))
+    record = read_card(tmp_path / "m.safetensors").record
+    assert record["model"]["align_corners"]
+    assert (record["test"]["window"], record["test"]["stride"]) == ([769, 769], [513, 513])
 
 
 def test_one_changed_byte_in_a_zip_checkpoint_is_noticed(tmp_path):

@@ -1,8 +1,12 @@
+import configparser
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import torch
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,3 +27,14 @@ def test_the_wheel_holds_every_file_and_finds_its_recipes(tmp_path):
     show = "import segkit.config as c; print(c.shipped_recipes()['demo'], c.load_config('ade20k/sca_r50').train.steps)"
     printed = subprocess.check_output([sys.executable, "-c", show], cwd=tmp_path / "site", text=True)
     assert printed.split() == [str(tmp_path / "site/segkit/configs/demo.yaml"), "160000"]
+
+
+def test_the_lowest_onnxscript_has_the_module_that_torchs_exporter_imports():
+    """torch does not declare it: onnxscript is no requirement of torch's, and has one module for each torch."""
+    newest_module = {"0.5": (2, 9), "0.6": (2, 11)}  # in onnxscript/_framework_apis, read from the wheels
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    floor = re.search(r"onnxscript>=(\S+)", setup["options"]["install_requires"])[1]
+    exporter = "".join(path.read_text("utf-8") for path in Path(torch.__file__).with_name("onnx").rglob("*.py"))
+    imported = re.findall(r"onnxscript\._framework_apis\.torch_(\d+)_(\d+)", exporter)
+    assert max((int(major), int(minor)) for major, minor in imported) <= newest_module[floor]
