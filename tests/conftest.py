@@ -16,12 +16,17 @@ from generated import TINY, write_camvid
 
 import segkit
 from segkit.cli import main
+from segkit.core.errors import InputError
+from segkit.runtime.device import Hardware
+from segkit.runtime.device_choice import present_devices
 
 gc.freeze()
 gc.enable()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+collect_ignore = ["test_accelerators.py"] if present_devices() == ["cpu"] else []
 
 SLOW_FIXTURES = ("demo", "undisturbed")
 """Each takes a training run to make, so all the tests that use it go to one worker."""
@@ -44,6 +49,15 @@ def offline_with_own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=present_devices())
+def hardware(request):
+    """Each device that is present, in float32."""
+    try:
+        return Hardware.choose(request.param, "fp32")
+    except InputError as refusal:
+        pytest.skip(str(refusal))
 
 
 @pytest.fixture
