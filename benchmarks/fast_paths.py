@@ -1,7 +1,6 @@
 """What each of the CPU's fast paths gains, in the two main jobs of versus.py. docs/speed.md has the method."""
 
 import argparse
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from torch import Tensor
 from versus import Row, require_agreement, show
 
 from segkit.models import acceleration, folding
-from segkit.ops.cpu import memory
 from segkit.runtime.device import Hardware
 from segkit.training import losses
 
@@ -27,12 +25,11 @@ def _whole_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor, align_
 
 
 WINOGRAD, FOLDING, FUSION = "Winograd", "BatchNorm folding", "fused bottlenecks"
-BUFFERS, LOSS = "huge-page buffers", "loss in patches"
+LOSS = "loss in patches"
 OFF_SWITCHES: dict[str, tuple[Any, str, Any]] = {
     WINOGRAD: (acceleration, "winograd_layer", lambda layer: layer),
     FOLDING: (folding, "_convolution_norm_pairs", lambda parent: []),
     FUSION: (acceleration, "fused_stage", lambda layer: layer),
-    BUFFERS: (memory, "MIN_MAPPED_BYTES", math.inf),
     LOSS: (losses, "upsampled_cross_entropy", _whole_cross_entropy),
 }
 """For each path: a module, a name in it, and the value that turns the path off."""
@@ -50,9 +47,9 @@ class Comparison(NamedTuple):
 
 
 def alone(paths: list[str]) -> list[Comparison]:
-    """Each path on top of only those that it cannot work without."""
-    needs = {FUSION: {FOLDING}, BUFFERS: {WINOGRAD, FOLDING, FUSION}}
-    return [Comparison(path, frozenset(needs.get(path, ())) & frozenset(paths)) for path in paths]
+    """Each of the model's paths by itself, except that at inference fusion works only on top of folding."""
+    under_fusion = frozenset(paths) & {FOLDING}
+    return [Comparison(path, under_fusion if path == FUSION else frozenset()) for path in paths if path != LOSS]
 
 
 def as_the_last(paths: list[str]) -> list[Comparison]:
@@ -109,7 +106,7 @@ def main() -> None:
         twins = Twins(folder, "ccnet").write()
         predict = Row("predict", partial(model_jobs.predict, twins, (side, 2 * side)), 1e-3, turns=turns)
         step = Row("step", partial(model_jobs.step, twins, (side, side)), 1e-4, turns=turns)
-        for row, paths in ((predict, [WINOGRAD, FOLDING, FUSION, BUFFERS]), (step, [WINOGRAD, FUSION, BUFFERS, LOSS])):
+        for row, paths in ((predict, [WINOGRAD, FOLDING, FUSION]), (step, [WINOGRAD, FUSION, LOSS])):
             if arguments.job not in (None, row.title):
                 continue
             if arguments.table != "library":

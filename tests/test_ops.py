@@ -1,5 +1,3 @@
-import gc
-import os
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -12,7 +10,7 @@ from hypothesis import strategies as st
 from test_attention import LargestTensor
 
 from segkit.ops import chunked_attention
-from segkit.ops.cpu import memory, winograd
+from segkit.ops.cpu import winograd
 from segkit.ops.cross_entropy import true_class_probability, upsampled_cross_entropy
 from segkit.ops.dice import upsampled_dice
 from segkit.ops.pooling import adaptive_average
@@ -25,10 +23,7 @@ def test_winograd_is_a_convolution(batch, height, width, dilation, channels_last
     x, weight = (torch.randn(shape).to(memory_format=layout).requires_grad_() for shape in shapes)
     bias = torch.randn(6, requires_grad=True)
     expected = F.conv2d(x.double(), weight.double(), bias.double(), padding=dilation, dilation=dilation)
-    with (
-        patch.multiple(winograd, TILES_A_STRIP=tiles, CHANNELS_A_GROUP=3),
-        patch.object(memory, "MIN_MAPPED_BYTES", 4096),
-    ):
+    with patch.multiple(winograd, TILES_A_STRIP=tiles, CHANNELS_A_GROUP=3):
         actual, cotangent = winograd.winograd_conv(x, weight, bias, dilation).mul_(1), torch.randn(expected.shape)
         results = [[y, *torch.autograd.grad(y, (x, weight, bias), cotangent.to(y.dtype))] for y in (actual, expected)]
     for own, wanted in zip(*results, strict=True):
@@ -46,18 +41,6 @@ def test_scratch_memory_carries_nothing_between_calls_threads_or_modes():
     with ThreadPoolExecutor(4) as pool:
         actual = torch.cat(list(pool.map(convolve, maps)))
     torch.testing.assert_close(actual, F.conv2d(maps[:, 0], weight, padding=2, dilation=2), atol=2e-3, rtol=0)
-
-
-def test_a_large_result_outlives_its_name_and_is_private_to_a_forked_child():
-    tail = memory.empty(torch.float64, 3, 500_000).fill_(7)[2, -2:]
-    gc.collect()
-    if (child := os.fork()) == 0:
-        tail.numpy()[:] = 0
-        os._exit(0)
-    os.waitpid(child, 0)
-    assert (tail.tolist(), tail.dtype) == ([7, 7], torch.float64)
-    with pytest.raises((MemoryError, RuntimeError), match=r"bytes"):
-        memory.empty(torch.float64, 1 << 57)
 
 
 def on(device, reference):

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segkit.ops.cpu.memory import empty_map
 from segkit.ops.cpu.pointwise import multiply_channels
 from segkit.ops.layout import as_rows
 
@@ -40,7 +39,7 @@ class _MeanAndCovariance(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         rows = as_rows(x)
         mean = rows.mean(0)
-        centred = torch.sub(rows, mean, out=as_rows(empty_map(x)))
+        centred = rows - mean
         ctx.save_for_backward(x, mean)
         return mean, centred.T @ centred / len(rows)
 

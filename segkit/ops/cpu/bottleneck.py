@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from segkit.ops.cpu.memory import empty_map
 from segkit.ops.cpu.pointwise import multiply_channels
 from segkit.ops.layout import as_map, as_rows
 
@@ -38,7 +37,7 @@ class ConvAddRelu(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, shortcut: Tensor, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-        y = empty_map(shortcut).copy_(shortcut)
+        y = shortcut.clone(memory_format=torch.channels_last)
         conv_add_relu_(y, x, matrix[..., None, None], bias)
         ctx.save_for_backward(x, matrix, y)
         return y
@@ -47,7 +46,8 @@ class ConvAddRelu(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         x, matrix, y = ctx.saved_tensors
-        grad_sum = torch.ops.aten.threshold_backward(grad, y, 0, grad_input=empty_map(y))  # through the ReLU
+        grad_sum = torch.ops.aten.threshold_backward(grad, y, 0)  # through the ReLU, in one pass
+        grad_sum = grad_sum.contiguous(memory_format=torch.channels_last)
         rows = as_rows(grad_sum)
         return grad_sum, multiply_channels(grad_sum, matrix), rows.T @ as_rows(x), rows.sum(0)
 

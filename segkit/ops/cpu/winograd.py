@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from segkit.core.interpolation import spans
-from segkit.ops.cpu.memory import empty, empty_map, scratch
+from segkit.ops.cpu.memory import empty_map, scratch
 
 TILES_A_STRIP = 512
 CHANNELS_A_GROUP = 512
@@ -180,7 +180,7 @@ class _Winograd(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         dilation = ctx.dilation
         filters = _filters_as_tiles(weight)
-        grad_filters = empty(filters.dtype, *filters.shape).zero_()
+        grad_filters = torch.zeros_like(filters)
         grad_input = empty_map(x)  # returned as it is: autograd would not add other gradients into a view of it
         x, grad, grad_x = _channels_last(x), _channels_last(grad), _channels_last(grad_input)
         for strip in _strips(grad, dilation):
