@@ -138,7 +138,8 @@ def require_agreement(row: Row, sides: list[Side], results: list[Result]) -> Non
     }
     theirs = max((difference for side, difference in differences.items() if side.is_peer), default=0)
     for side, difference in differences.items():
-        is_exact = side.hardware.precision == "fp32" or not row.tolerance
+        # On a GPU, mmsegmentation's float32 is really TF32, which keeps no more bits than fp16.
+        is_exact = side.hardware == Hardware(torch.device("cpu"), "fp32") or not row.tolerance
         if not difference <= (row.tolerance if is_exact else max(MIXED_TOLERANCE, MIXED_MARGIN * theirs)):
             raise SystemExit(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
 

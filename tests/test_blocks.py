@@ -8,6 +8,8 @@ import segkit
 from segkit.core.errors import InputError
 from segkit.models import blocks
 from segkit.models.blocks import register_block
+from segkit.models.running import copy_for_inference, prepare
+from segkit.runtime.device import Hardware
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +51,27 @@ def test_a_registered_block_learns_inside_the_fcn_head_and_is_shown():
     model(images).square().sum().backward()
     assert model.head.block.score.weight.grad.abs().sum() > 0
     assert model.eval().attends(images[:1], 5, 7, (32, 48))["gate"].shape == (4, 6)
+
+
+class Viewing(nn.Module):
+    """None of these views works on a channels-last tensor."""
+
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x):
+        flat = x.view(len(x), -1) + self.conv(x).view(len(x), -1)
+        return flat.view_as(x) / self.conv.weight.view(len(self.conv.weight), -1).norm()
+
+
+@pytest.mark.parametrize("ready", [prepare, copy_for_inference])
+def test_a_block_may_view_its_input_its_weights_and_its_results(ready):
+    register_block("mine", Viewing)
+    model = segkit.build_model("test_resnet", "mine", num_classes=3, width=128).eval()
+    images = torch.rand(2, 3, 192, 192)  # large enough for Winograd
+    expected = model(images)
+    torch.testing.assert_close(ready(model, Hardware.choose("cpu", "fp32"))(images), expected, atol=1e-4, rtol=1e-3)
 
 
 def test_registering_again_replaces_the_block():

@@ -24,6 +24,10 @@ def features(model, images):
     return model.forward_intermediates(images, intermediates_only=True)
 
 
+def channels_last(*shape):
+    return torch.randn(shape).to(memory_format=torch.channels_last)
+
+
 def is_fused(result):
     return "ConvAddRelu" in type(result.grad_fn).__name__
 
@@ -44,7 +48,7 @@ def test_training_gives_the_same_features_gradients_and_statistics(mode, channel
         results.append([*maps, *statistics, *torch.autograd.grad(loss, list(model.parameters()))])
     for own, wanted in zip(*results, strict=True):
         assert (own - wanted).double().norm() <= 1e-2 * wanted.double().norm()  # rounding may flip a ReLU
-    assert is_fused(fused.forward_features(images)) == (mode != "frozen")
+    assert is_fused(fused.forward_features(images)) == (mode not in ("frozen", "contiguous"))
 
 
 def test_one_block_is_exact_though_its_input_has_a_large_mean_and_spares_the_gradient_that_it_is_given():
@@ -70,13 +74,14 @@ def test_inference_in_place_spares_each_stages_input(dtype, tolerance, layout):
         actual = features(fast, images)
     for own, wanted in zip(actual, features(plain.double(), images.double()), strict=True):
         assert (own - wanted).norm() < tolerance * wanted.norm()
-    assert sum("_convolution_pointwise_" in event.name for event in profile.events()) == 8 * can_fuse(dtype)
+    fused_calls = sum("_convolution_pointwise_" in event.name for event in profile.events())
+    assert fused_calls == 8 * can_fuse(dtype) * (layout == torch.channels_last)
 
 
 def test_a_result_that_a_hook_has_seen_is_not_overwritten():
     model, seen = accelerate(for_inference(small_resnet())), []
     model.layer1[1].register_forward_hook(lambda block, inputs, y: seen.extend([(t, t.clone()) for t in (*inputs, y)]))
-    model.forward_features(torch.randn(1, 3, 40, 40).to(memory_format=torch.channels_last))
+    model.forward_features(channels_last(1, 3, 40, 40))
     assert [torch.equal(*pair) for pair in seen] == [True, True]
 
 
@@ -102,7 +107,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_block_that_was_changed_after_accelerating_runs_as_it_would_plainly(change):
-    plain, x, results = small_resnet().train(), torch.randn(2, 64, 9, 9), []
+    plain, x, results = small_resnet().train(), channels_last(2, 64, 9, 9), []
     for model in (accelerate(copy.deepcopy(plain)), plain):
         torch.manual_seed(1)
         CHANGES[change](model.layer1[1])
@@ -116,7 +121,7 @@ def test_a_block_that_was_changed_after_accelerating_runs_as_it_would_plainly(ch
 def test_hooks_for_all_modules_see_every_layer():
     model, called = accelerate(small_resnet()).train(), set()
     with nn.modules.module.register_module_forward_hook(lambda layer, inputs, y: called.add(layer)):
-        model.layer1(torch.randn(2, 64, 9, 9))
+        model.layer1(channels_last(2, 64, 9, 9))
     assert called == set(model.layer1.modules())
 
 

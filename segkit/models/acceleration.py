@@ -20,7 +20,8 @@ def accelerate(model: M, enabled: bool = True) -> M:
     3x3 convolutions and the stages of timm's ResNets are replaced by faster layers. These hold the same parameters and
     buffers, under the same names and in the same order, so optimisers and stored weights still fit. Results differ only
     by rounding. Hooks still fire, and layers of your own classes are left alone. The faster layers have no second
-    derivatives. With SEGKIT_ACCELERATE=0 in the environment, nothing is replaced.
+    derivatives, and the ResNet's need channels-last input. With SEGKIT_ACCELERATE=0 in the environment, nothing is
+    replaced.
 
     Args:
         model: Any module.

@@ -7,7 +7,7 @@ from torch import nn
 
 from segkit.attention import ChannelAttention, PositionAttention
 from segkit.config import ModelConfig
-from segkit.models.blocks import block_factory, non_local_factory, smp_decoder
+from segkit.models.blocks import block_factory, is_registered, non_local_factory, smp_decoder
 from segkit.models.encoders.base import Encoder
 from segkit.models.encoders.inserted_attention import append_non_local, insert_gates
 from segkit.models.encoders.resnet import apply_multi_grid, encoder_for
@@ -54,6 +54,7 @@ def _build_head(channels: tuple[int, ...], classes: int, config: ModelConfig) ->
         dropout=config.dropout,
         detail=config.detail,
         embedding=config.category_consistent,
+        contiguous_block=is_registered(config.head),
     )
 
 

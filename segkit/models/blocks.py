@@ -79,6 +79,10 @@ def smp_decoder(head: str) -> str | None:
     return name if name in SMP_DECODERS else None
 
 
+def is_registered(head: str) -> bool:
+    return head in _registered
+
+
 def has_block(head: str) -> bool:
     """Whether `head` is the FCN head with a block."""
     return head in BUILT_IN_BLOCKS or head in _registered

@@ -30,9 +30,11 @@ class WinogradConv2d(nn.Conv2d):
     """A 3x3 convolution that goes by Winograd's algorithm where that wins: wide layers, in float32, on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._winograd_wins(x):
-            return winograd_conv(x, self.weight, self.bias, self.dilation[0])
-        return super().forward(x)
+        if not self._winograd_wins(x):
+            return super().forward(x)
+        y = winograd_conv(x, self.weight, self.bias, self.dilation[0])
+        # The result gets the layout that torch would give it, because the caller may `view` it.
+        return y if _is_channels_last(x) or _is_channels_last(self.weight) else y.contiguous()
 
     def _winograd_wins(self, x: Tensor) -> bool:
         if not (is_cpu_float32(x) and is_cpu_float32(self.weight) and is_same_size_3x3(self)):
@@ -47,6 +49,10 @@ class WinogradConv2d(nn.Conv2d):
             and batch * height * width >= MIN_POSITIONS
             and padded_positions <= MAX_GROWTH_BY_PADDING * height * width
         )
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return tensor.ndim == 4 and tensor.stride(1) == 1
 
 
 def is_same_size_3x3(layer: nn.Conv2d) -> bool:
@@ -68,7 +74,7 @@ class FusedStage(Stage):
     def forward(self, x: Tensor) -> Tensor:
         may_overwrite = False  # only a result that was made here, and that no other code has seen
         for block in self:
-            is_fusable = is_eager_on_cpu(x) and x.ndim == 4 and can_fuse(x.dtype) and _is_plain_bottleneck(block)
+            is_fusable = _suits_fusion(x) and _is_plain_bottleneck(block)
             in_place = is_fusable and _is_folded_for_inference(block, x)
             if in_place:
                 x = _bottleneck_in_place(block, x, may_overwrite)
@@ -84,6 +90,10 @@ _KNOWN_LAYERS = (
     *(Bottleneck, nn.Sequential, nn.Identity, nn.Conv2d, WinogradConv2d, nn.BatchNorm2d, nn.ReLU),
     *(nn.AvgPool2d, AvgPool2dSame),  # in the shortcuts of ResNet-D
 )
+
+
+def _suits_fusion(x: Tensor) -> bool:
+    return is_eager_on_cpu(x) and _is_channels_last(x) and can_fuse(x.dtype)
 
 
 def _is_plain_bottleneck(block: Any) -> bool:

@@ -40,6 +40,10 @@ class Head(nn.Module):
         """What one position of the deepest feature map attends to, as in `AttentionBlock.attends`."""
         return {}
 
+    def contiguous_layers(self) -> list[nn.Module]:
+        """Those whose weights must keep torch's default memory layout."""
+        return []
+
 
 class FCNHead(Head):
     """Two 3x3 convolutions with a block between them, then a third over their input and result."""
@@ -54,8 +58,11 @@ class FCNHead(Head):
         dropout: float,
         detail: bool,
         embedding: bool,
+        contiguous_block: bool,
     ) -> None:
+        """`contiguous_block` is for a user's block, which may call `view` in ways that channels last does not allow."""
         super().__init__()
+        self.contiguous_block = contiguous_block
         self.before = ConvNormReLU(channels[-1], width)
         self.block = make_block(width)
         self.after = ConvNormReLU(width, width)
@@ -65,7 +72,7 @@ class FCNHead(Head):
         self.embedding = nn.Conv2d(width, EMBEDDING_CHANNELS, 1) if embedding else None
 
     def forward(self, features: list[Tensor]) -> dict[str, Tensor]:
-        x = self.before(features[-1])
+        x = self._block_input(features[-1])
         attended = self.block(x)
         _check_result(self.block, x, attended)
         x = self.fuse(torch.cat([features[-1], self.after(attended)], 1))
@@ -78,9 +85,16 @@ class FCNHead(Head):
 
     def attends(self, x: Tensor, row: int, column: int) -> dict[str, Tensor]:
         attends = getattr(self.block, "attends", None)
-        maps = attends(self.before(x), row, column) if attends else {}
+        maps = attends(self._block_input(x), row, column) if attends else {}
         _check_maps(self.block, maps)
         return maps
+
+    def contiguous_layers(self) -> list[nn.Module]:
+        return [self.block] if self.contiguous_block else []
+
+    def _block_input(self, features: Tensor) -> Tensor:
+        x = self.before(features)
+        return x.contiguous() if self.contiguous_block else x
 
 
 class DualHead(Head):

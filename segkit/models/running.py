@@ -23,7 +23,11 @@ def prepare(model: Model, hardware: Hardware) -> Model:
     """Move a model to the hardware, in place. The user's own keeps its layers and its memory layout."""
     if isinstance(model, OwnModel):
         return model.to(hardware.device)
-    return accelerate(hardware.place(model))
+    hardware.place(model)
+    for layer in model.head.contiguous_layers():
+        for weight in layer.parameters():
+            weight.data = weight.data.contiguous()
+    return accelerate(model)
 
 
 def frozen_copy(model: Model, dtype: torch.dtype = torch.float32) -> Model:

@@ -104,6 +104,14 @@ def check_architecture(config: ModelConfig) -> None:
 def build_model(
     encoder: str = "resnet50", head: str = "ccnet", *, num_classes: int, pretrained: Any = False, **options: Any
 ) -> Segmenter:
-    """A new model. `pretrained` is True, False or a file; `options` are the other keys of a recipe's `model`."""
+    """A new model of plain torch layers, from RGB floats in 0..1, [B,3,H,W] of any size, to logits [B,K,H,W].
+
+    Args:
+        encoder: A timm name, such as `resnet18` or `convnext_tiny`.
+        head: A built-in head, a decoder of segmentation-models-pytorch, or a name given to `register_block`.
+        num_classes: K.
+        pretrained: True downloads the encoder's ImageNet weights, and a path reads them from that file.
+        **options: The other keys of a recipe's `model`, such as `detail=True`.
+    """
     keys = {"encoder": encoder, "head": head, "pretrained": pretrained, **options}
     return Segmenter(parse_config({"model": keys}, "build_model").model, num_classes)
