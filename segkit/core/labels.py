@@ -29,11 +29,19 @@ def unpack(value: int) -> Color:
     return value >> 16 & 255, value >> 8 & 255, value & 255
 
 
+def run_edges(raw: np.ndarray) -> np.ndarray:
+    """Where the runs of equal pixels start, as flat indices, and then the end of the last. No run spans two rows."""
+    flat = raw.ravel()
+    is_edge = np.empty(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
+    is_edge[:: raw.shape[-1]] = True
+    return np.flatnonzero(is_edge)
+
+
 def runs_of(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The value and length of each run of equal pixels. A mask has far fewer runs than pixels."""
-    flat = raw.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    return flat[starts], np.diff(starts, append=flat.size)
+    edges = run_edges(raw)
+    return raw.ravel()[edges[:-1]], np.diff(edges)
 
 
 def show_value(value: int) -> str:

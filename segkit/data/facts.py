@@ -7,6 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from segkit.core.labels import run_edges
 from segkit.core.resize import resize_image, shrink_image
 from segkit.io.images import read_image
 from segkit.io.masks import MaskFile
@@ -58,7 +59,7 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
     """Everything is counted over runs of equal pixels, of which a mask has far fewer than pixels."""
     height, width = mask.pixels.shape
     flat = mask.pixels.ravel()
-    edges = _run_edges(mask.pixels)
+    edges = run_edges(mask.pixels)
     starts, ends = edges[:-1], edges[1:]
     lengths = ends - starts
     run_values = flat[starts]
@@ -87,15 +88,6 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
     if len(table) > MAX_VALUES:
         table = table[np.argsort(-table[:, PIXELS], kind="stable")[:MAX_VALUES]]
     return MaskFacts((height, width), mask.is_lossy, mask.comment, table)
-
-
-def _run_edges(raw: np.ndarray) -> np.ndarray:
-    """Where the runs of equal pixels start, as flat indices, and then the end of the last. No run spans two rows."""
-    flat = raw.ravel()
-    is_edge = np.empty(flat.size + 1, bool)
-    np.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
-    is_edge[:: raw.shape[-1]] = True
-    return np.flatnonzero(is_edge)
 
 
 def _shapes_of_runs(
