@@ -49,11 +49,15 @@ bench: .peer/installed
 	$(BIN)/python benchmarks/versus.py $(ARGS)
 
 # The tests with each requirement at the lowest version that setup.cfg allows. pip cannot resolve that way, and uv can.
+# The floors are installed twice, because the development tools lift some of them.
+INSTALL_FLOORS := build/floors/bin/uv pip install --quiet --python build/floors --upgrade --resolution lowest-direct \
+	-e '.[tensorboard]'
 test-floors:
 	$(PYTHON) -m venv --clear build/floors
 	build/floors/bin/pip install --quiet uv
-	build/floors/bin/uv pip install --quiet --python build/floors --resolution lowest-direct -e '.[tensorboard]'
+	$(INSTALL_FLOORS)
 	build/floors/bin/uv pip install --quiet --python build/floors -e '.[dev]'
+	$(INSTALL_FLOORS)
 	build/floors/bin/pytest -ra $(WORKERS)
 
 # The tests with today's newest releases: make test-newest PYTHON=python3.14
