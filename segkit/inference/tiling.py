@@ -78,8 +78,8 @@ class View:
         """Rows `band` of the result, [K,rows,W]. Bands must come in order: the windows above are forgotten."""
         coarse, weights = self._coarse_rows(band)
         blocks = (self.columns.block(outputs) for outputs in spans(self.columns.size, COLUMNS_A_BLOCK))
-        wide = self.arrays.concatenate([coarse[..., inputs] @ matrix for inputs, matrix in blocks], -1)
-        return self.arrays.from_numpy(weights.T) @ wide
+        parts = [self.arrays.matmul(coarse[..., inputs], matrix) for inputs, matrix in blocks]
+        return self.arrays.matmul(self.arrays.from_numpy(weights.T), self.arrays.concatenate(parts, -1))
 
     def _coarse_rows(self, band: slice) -> tuple[Array, np.ndarray]:
         """The rows of the mosaic that lie under the band, and their weights in its rows. Each strip has only a few."""

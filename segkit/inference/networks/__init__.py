@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 Array = Any
-"""An engine's own kind of array, which takes `@`, `+`, `/` and indexing as NumPy's does."""
+"""An engine's own kind of array, which takes `+`, `/` and indexing as NumPy's does."""
 
 
 class Arrays(Protocol):
@@ -19,6 +19,8 @@ class Arrays(Protocol):
         """As float32."""
 
     def to_numpy(self, values: Array) -> np.ndarray: ...
+
+    def matmul(self, left: Array, right: Array) -> Array: ...
 
     def concatenate(self, parts: Sequence[Array], axis: int) -> Array: ...
 

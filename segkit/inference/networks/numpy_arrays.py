@@ -1,8 +1,13 @@
 """`Arrays` for an engine whose logits arrive in NumPy."""
 
+import threading
 from collections.abc import Sequence
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
+
+_THREAD_POOLS = ThreadpoolController()
+_limiting = threading.Lock()
 
 
 class NumpyArrays:
@@ -13,6 +18,11 @@ class NumpyArrays:
 
     def to_numpy(self, values: np.ndarray) -> np.ndarray:
         return values
+
+    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """On one thread. OpenBLAS's others would spin afterwards, and take the cores from the engine's next call."""
+        with _limiting, _THREAD_POOLS.limit(limits=1, user_api="blas"):
+            return left @ right
 
     def concatenate(self, parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
         return np.concatenate(parts, axis)

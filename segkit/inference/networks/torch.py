@@ -23,6 +23,9 @@ class TorchArrays:
     def to_numpy(self, values: Tensor) -> np.ndarray:
         return values.cpu().numpy()
 
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right
+
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return torch.cat(list(parts), axis)
 
