@@ -84,7 +84,8 @@ def _attend(
         total = total * rescale[:, None] + _product(weights, values)
         peak = higher
     _store(out, at, inside, c, channels, total / mass[:, None])
-    tl.store(log_sum + at, peak + tl.log(mass), inside & (tl.program_id(1) == 0))
+    if tl.program_id(1) == 0:  # every group of channels has the same sums
+        tl.store(log_sum + at, peak + tl.log(mass), inside)
 
 
 @triton.jit
