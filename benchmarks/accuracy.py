@@ -22,6 +22,7 @@ from segkit.evaluation import ConfusionMatrix
 from segkit.io.runs import Run
 from segkit.runtime.device import Hardware
 from segkit.training.optimizer import build_optimizers, descend, learning_rate
+from segkit.training.own_parts import OwnParts
 from segkit.training.plan import Plan, make_plan
 
 GOAL, VOID = 0.65, 11
@@ -105,7 +106,7 @@ if __name__ == "__main__":
     print(processor())
     print(f"segkit: {100 * ours['miou']:.1f} mIoU after {ours['step']:,} steps and {ours['seconds']:,.0f} s")
     defaults = Hardware.choose(precision="fp32")
-    recipe = make_plan(segkit.load_config(arguments.run, {"loss.class_balance": CLASS_BALANCE}), defaults)
+    recipe = make_plan(segkit.load_config(arguments.run, {"loss.class_balance": CLASS_BALANCE}), OwnParts(), defaults)
     for seconds in (multiple * ours["seconds"] for multiple in arguments.multiples):
         theirs, count = train_theirs(recipe, defaults, seconds)
         miou = their_miou(theirs, recipe)

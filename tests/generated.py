@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -125,6 +126,10 @@ def live_model(head="ccnet", classes=5, test=None, **options):
         for _ in range(20):
             model(images)  # fits the BatchNorm statistics
     return model.eval(), card
+
+
+def with_labels(card, labels):
+    return replace(card, spec=card.spec.model_copy(update={"labels": labels}))
 
 
 def live_weights(path, *arguments, **options):

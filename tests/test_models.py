@@ -169,7 +169,7 @@ def test_weights_files_that_cannot_be_used_say_why(tmp_path):
     tensors, card = load_file(path), json.loads(read_card(path).to_metadata()["segkit"])
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-100])
     save_file(tensors, tmp_path / "foreign")
-    save_file(tensors, tmp_path / "later", {"segkit": json.dumps({**card, "version": 2})})
+    save_file(tensors, tmp_path / "later", {"segkit": json.dumps({**card, "version": card["version"] + 1})})
     for name, message in {"cut": "not a whole", "foreign": "not written by segkit", "later": "Upgrade"}.items():
         with pytest.raises(InputError, match=f"{name} .*{message}"):
             segkit.load(tmp_path / name)

@@ -2,12 +2,11 @@ import csv
 import json
 import os
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from generated import live_model, live_weights, save, smooth_image
+from generated import live_model, live_weights, save, smooth_image, with_labels
 from PIL import Image, PngImagePlugin
 
 import segkit
@@ -77,7 +76,7 @@ def test_only_what_is_unfinished_or_outdated_is_redone(cli, model, tmp_path):
 def test_further_outputs(cli, tmp_path):
     (network, card), image = live_model(classes=3), save(tmp_path / "a.png", smooth_image(60, 90))
     labels = LabelSpace.of(["=1+1", "b", "c"], [(9, 9, 9), (200, 0, 0), (0, 0, 200)], [7, 300, 26])
-    save_weights(model := tmp_path / "m.safetensors", network, replace(card, labels=labels))
+    save_weights(model := tmp_path / "m.safetensors", network, with_labels(card, labels))
     for kind in ("csv", "json"):
         cli("predict", model, image, "--out", tmp_path, "--color", "--raw-ids", "--confidence", "--areas", kind)
     mask, colors, ids, confidence = (
@@ -159,13 +158,13 @@ def test_a_corrected_mask_is_kept_named_and_counted(predict, model, keep_comment
 
 def test_a_mask_corrected_while_the_model_works_is_kept(predict, monkeypatch):
     predict()
-    original, corrected = Predictor.predict, []
+    original, corrected = Predictor.classes, []
 
     def predict_and_correct(self, image):
         corrected.append(correct("out/masks/a.png"))
         return original(self, image)
 
-    monkeypatch.setattr(Predictor, "predict", predict_and_correct)
+    monkeypatch.setattr(Predictor, "classes", predict_and_correct)
     assert "masks/a.png was changed" in predict("--flip", inputs="in/a.png")
     assert [Path("out/masks/a.png").read_bytes()] == corrected
 

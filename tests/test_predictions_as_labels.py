@@ -1,11 +1,10 @@
 """Masks that segkit predicted, put back into a dataset."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from generated import live_model
+from generated import live_model, with_labels
 from PIL import Image, PngImagePlugin
 from scenes import COUNT, TWO, at_once, by_name, check, offered, pairs, scene, white, with_text
 
@@ -75,7 +74,7 @@ def test_nor_in_a_validation_folder_or_alone(tmp_path):
 def test_predicting_into_the_dataset_keeps_what_people_drew(cli, data, tmp_path):
     network, card = live_model(classes=2)
     model = tmp_path / "m.safetensors"
-    save_weights(model, network, replace(card, labels=LabelSpace.of(["background", "foreground"])))
+    save_weights(model, network, with_labels(card, LabelSpace.of(["background", "foreground"])))
     cli("predict", model, data / "images", "--out", data, "--color", "--confidence", status=2)
     found = sum(int(segkit.load(model).predict(data / f"images/{n}.png").sum()) for n in NEW)
     report = at_once(data)
