@@ -250,7 +250,7 @@ def test_a_copied_project_continues(predict, tmp_path, tmp_path_factory, monkeyp
     copy = tmp_path_factory.mktemp("elsewhere") / "copy"
     monkeypatch.chdir(shutil.copytree(tmp_path, copy, copy_function=shutil.copyfile))
     with monkeypatch.context() as patch:
-        forbid(patch, Predictor, "predict")
+        forbid(patch, Predictor, "classes")
         assert "2 of 2 images were already finished" in predict("--areas", "csv")
     save(Path("in/b.png"), smooth_image(30, 51))
     predict()
