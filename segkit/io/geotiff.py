@@ -77,6 +77,25 @@ def _open(path: Path, *, sidecars: bool) -> Any:
         return rasterio.open(path.absolute(), driver="GTiff")
 
 
+@contextmanager
+def open_raster(path: Path) -> Iterator[Any]:
+    """Any TIFF as a rasterio dataset, without the files beside it. `GeoTiff.grid` has what those say of its place."""
+    with _naming(path), _open(path, sidecars=False) as dataset:
+        yield dataset
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except PermissionError:
+        raise InputError(f"{path} cannot be read (permission denied). Get permission to read it.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.__cause__ or error}). Replace it with a whole copy.") from None
+
+
 @dataclass(frozen=True)
 class Grid:
     """Where an image's pixels lie: by a transform, by ground control points, or by a sensor's polynomials."""
@@ -122,16 +141,16 @@ class Grid:
 
 
 class GeoTiff:
-    """A GeoTIFF as a Source. Close it, or use it in a `with`. Threads may share one, but processes may not.
+    """A GeoTIFF, or any TIFF of one page, as a Source. Close it, or use it in a `with`.
 
     A colour table is applied, unless `indexed`, which gives a label raster's own values. Transparency is no band: it
-    marks nodata.
+    marks nodata. Threads may share one, but processes may not.
     """
 
     def __init__(self, path: "str | os.PathLike[str]", *, indexed: bool = False) -> None:
         self.path = Path(path).expanduser()
         self._lock = threading.Lock()
-        with self._reading():
+        with _naming(self.path):
             with _open(self.path, sidecars=True) as described:
                 self.grid = Grid.of(described)
                 self.nodata: float | None = described.nodata
@@ -154,6 +173,11 @@ class GeoTiff:
     def ground_resolution(self) -> float | None:
         return self.grid.ground_resolution
 
+    @property
+    def may_have_nodata(self) -> bool:
+        is_float = self._dataset.dtypes[0].startswith("float")
+        return is_float or self.nodata is not None or self._alpha is not None or self._has_mask
+
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
         """[rows,columns,bands] in the file's own type. Where there is no data, the values mean nothing."""
         return self._as_pixels(self._read(self._bands, rows, columns))
@@ -165,7 +189,7 @@ class GeoTiff:
         if self._alpha:
             valid &= self._read(self._alpha, rows, columns) > 0
         if self._has_mask:
-            with self._reading():
+            with _naming(self.path), self._lock:
                 valid &= self._dataset.read_masks(1, window=_window(rows, columns, self.shape)) > 0
         return self._as_pixels(values), valid
 
@@ -178,19 +202,8 @@ class GeoTiff:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except FileNotFoundError:
-            raise InputError(f"{self.path} does not exist. Check the path.") from None
-        except OSError as error:
-            cause = error.__cause__ or error
-            raise InputError(f"{self.path} cannot be read ({cause}). Replace it with a whole copy.") from None
-
     def _read(self, bands: int | list[int], rows: slice, columns: slice) -> np.ndarray:
-        with self._reading():
+        with _naming(self.path), self._lock:
             return self._dataset.read(bands, window=_window(rows, columns, self.shape))
 
     def _as_pixels(self, values: np.ndarray) -> np.ndarray:
