@@ -37,9 +37,10 @@ class Section(BaseModel):
 
 
 PAIR_KEYS = ("layout", "images", "masks", "mask_suffix", "missing_masks", "bad_pairs", "groups")
-SHAPE_KEYS = ("overlap", "boxes", "run_order", "annotator")
+PART_KEYS = ("pages", "window", "georeferenced")
+SHAPE_KEYS = ("overlap", "boxes", "run_order", "annotator", "class_property")
 VALUE_KEYS = ("classes", "class_list", "values", "threshold", "encoding", "strays")
-FOLDER_KEYS = (*PAIR_KEYS, *SHAPE_KEYS, *VALUE_KEYS)
+FOLDER_KEYS = (*PAIR_KEYS, *PART_KEYS, *SHAPE_KEYS, *VALUE_KEYS)
 """The keys of `data` that describe one custom folder."""
 
 
@@ -51,18 +52,25 @@ class DataConfig(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     cache_gb: Weight | None = None
     zoom: Scale = 1.0
+    bands: Annotated[tuple[Count, ...], Field(min_length=1), Listed] | None = None
+    """The images' bands that the model is given, counting from 1. None means all."""
     mask_frame: Literal["upright", "stored", "scaled"] = "upright"
     # The rest describe a custom folder. None means "find it out".
-    layout: Literal["masks", "labelme", "coco", "yolo", "cvat", "labelstudio", "runlengths"] | None = None
+    layout: Literal["masks", "labelme", "coco", "yolo", "cvat", "labelstudio", "runlengths", "geojson"] | None = None
     images: str | None = None
     masks: str | None = None
     mask_suffix: str | None = None
     missing_masks: Literal["background", "unlabelled", "skip"] | None = None
     bad_pairs: Literal["skip"] | None = None
+    pages: Literal["all", "first"] | None = None
+    window: Annotated[int, Field(ge=0, le=16384)] | None = None
+    """The longest side of the windows that scenes are cut into. With 0, every image stays whole."""
+    georeferenced: bool | None = None
     overlap: Literal["smaller", "later"] | None = None
     boxes: Literal["fill", "ignore", "skip"] | None = None
     run_order: Literal["columns", "rows"] | None = None
     annotator: str | None = None
+    class_property: str | None = None
     encoding: Literal["indices", "colors", "layer", "alpha", "fractions"] | None = None
     classes: Annotated[tuple[str, ...], Listed] | None = None
     class_list: UserPath | None = None

@@ -1,7 +1,6 @@
 """What one read of an image or a mask tells. All later judgements of a dataset work from these facts."""
 
 import hashlib
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +8,6 @@ import numpy as np
 
 from segkit.core.labels import run_edges
 from segkit.core.resize import resize_image, shrink_image
-from segkit.io.images import read_image
 from segkit.io.masks import MaskFile
 
 THUMBNAIL_SIDE = 16
@@ -44,8 +42,7 @@ class MaskFacts(NamedTuple):
         return len(self.table) < MAX_VALUES
 
 
-def inspect_image(path: Path) -> ImageFacts:
-    image = read_image(path)
+def inspect_image(image: np.ndarray) -> ImageFacts:
     height, width = image.shape[:2]
     content = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
     # In two steps, which reads few pixels and is still smooth.

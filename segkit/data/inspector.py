@@ -44,7 +44,7 @@ class Inspector:
 
     def images(self, samples: Sequence[Sample]) -> list[ImageFacts | InputError]:
         def job(sample: Sample) -> _Job:
-            return _Job(f"image {sample.image}", _stamp(sample.image), lambda: inspect_image(sample.image))
+            return _Job(f"image {sample.key}", _stamp(sample.image), lambda: inspect_image(sample.read_pixels()))
 
         return self._run(samples, job, "Reading images")
 
@@ -123,7 +123,7 @@ def _run_jobs(jobs: list[_Job]) -> list[Any]:
 
 
 def _key(kind: str, sample: Sample) -> str:
-    return f"{kind} {sample.mask} {sample.image}"
+    return f"{kind} {sample.mask} {sample.key}"
 
 
 def _stamp(path: Path | None) -> str:

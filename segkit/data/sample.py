@@ -13,6 +13,7 @@ from segkit.core.resize import resize_mask
 from segkit.data.strays import encode_with_strays
 from segkit.io.images import make_upright, open_image, orientation, read_image, upright_size
 from segkit.io.masks import MaskFile, brightness_of, read_mask_file
+from segkit.io.windows import Window
 
 
 class Drawing(Protocol):
@@ -55,6 +56,21 @@ class Sample:
     decoding: Decoding = Decoding()
     is_predicted: bool = False
     """segkit wrote the mask, and nobody has corrected it."""
+    page: int | None = None
+    """Of a stack, counting from 0."""
+    window: Window | None = None
+    """Of a scene."""
+
+    @property
+    def key(self) -> str:
+        """Tells the sample from every other, and names it in messages. The pages or windows of a file share `image`."""
+        if self.page is not None:
+            return f"{self.image} (page {self.page + 1})"
+        return f"{self.image} ({self.window})" if self.window else str(self.image)
+
+    def read_pixels(self) -> np.ndarray:
+        """[H,W,C]: the sample's own part of its image."""
+        return read_image(self.image)
 
     def require_files(self) -> None:
         if not self.image.is_file():
@@ -83,7 +99,7 @@ class Sample:
     def read(self, labels: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
         """RGB, and the mask as classes."""
         classes = self.read_classes(labels)
-        image = read_image(self.image)
+        image = self.read_pixels()
         self.require_same_size(image.shape[:2], classes.shape)
         return image, classes
 

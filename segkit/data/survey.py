@@ -43,8 +43,12 @@ class Survey:
     problems: list[Problem]
     sizes: dict[str, tuple[int, int]]
     contents: dict[str, str]
-    """A hash of each image's pixels. `sizes` and `contents` are keyed by the image's path."""
+    """A hash of each image's pixels. `sizes` and `contents` are by `Sample.key`."""
     regions: Regions
+    ground_resolution: float | None = None
+    """In metres a pixel: the median of the georeferenced images."""
+    keeps_resolution: bool = False
+    """Most samples are windows of scenes, or georeferenced. Their size says nothing of their scale."""
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -69,8 +73,8 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
         sample, image, mask = facts
         problems += file_problems(sample, image, mask)
         if isinstance(image, ImageFacts):
-            sizes[str(sample.image)] = image.size
-            contents[str(sample.image)] = image.content
+            sizes[sample.key] = image.size
+            contents[sample.key] = image.content
         if isinstance(mask, MaskFacts):
             masks[number] = mask
 

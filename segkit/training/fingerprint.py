@@ -13,5 +13,5 @@ def fingerprints(training: Sequence[Sample], findings: Findings, labels: LabelSp
     first = next(iter(findings.surveys.values()))
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     rest = [str(first.pixels[: len(labels)].tolist()), str(labels), *contents]
-    in_order = [first.contents[str(sample.image)] for sample in training]
+    in_order = [first.contents[sample.key] for sample in training]
     return digest([*in_order, *rest]), digest([*(sample.id for sample in training), *rest])
