@@ -189,6 +189,7 @@ class TestConfig(Section):
     window: Size | None = None
     stride: Size | None = None
     tile: Size = (512, 512)
+    rescale: Literal["auto", "fit"] | Annotated[float, Field(ge=0.001, le=16)] = "auto"
     unscored: Annotated[tuple[str, ...], Listed] = ()
 
     @model_validator(mode="after")
