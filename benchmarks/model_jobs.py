@@ -16,7 +16,6 @@ from inputs import Size, Twins, frame, patches
 from PIL import Image
 
 import segkit
-from segkit.core.bands import Bands
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.dataset import open_dataset
 from segkit.data.loading import Stream
@@ -107,7 +106,7 @@ def _steps(twins: Twins, batch: int, crop: Size, side: Side, *keys: str) -> Any:
         wrapper = peer.wrap(sgd, side.hardware)
         return lambda batch: peer.train_step(model, batch, wrapper, side.hardware)
     config = segkit.load_config("cityscapes/ccnet_r50", [f"train.batch_size={batch}", *keys])
-    objective = Supervised(Loss(config, torch.ones(twins.classes), side.hardware.device), Bands())
+    objective = Supervised(Loss(config, torch.ones(twins.classes), side.hardware.device))
     learner, numbers = cache(lambda: Learner(model, objective, config, side.hardware)), count(1)
     return lambda batch: learner().step(next(numbers), batch)["loss"]
 

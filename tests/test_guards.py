@@ -10,7 +10,6 @@ import torch
 from generated import TINY, metrics
 from torch.overrides import TorchFunctionMode
 
-from segkit.core.bands import Bands
 from segkit.inference.locate import locate_on_each_machine
 from segkit.io import runs
 from segkit.models import Segmenter
@@ -23,7 +22,7 @@ from segkit.training.step import Learner
 
 def learner_for(config, precision="fp32"):
     hardware = Hardware.choose("cpu", precision)
-    objective = Supervised(Loss(config, torch.ones(3), hardware.device), Bands())
+    objective = Supervised(Loss(config, torch.ones(3), hardware.device))
     return Learner(Segmenter(config.model, 3), objective, config, hardware)
 
 

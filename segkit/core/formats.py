@@ -36,7 +36,7 @@ def migrate_card(card: Tree, version: int) -> Tree:
     spec = {
         "architecture": config["model"],
         "labels": card["labels"],
-        "bands": {"names": ["red", "green", "blue"], "full_scale": 255},
+        "bands": {"divides_by_256": True},
         "protocol": config["test"],
         "zoom": config["data"]["zoom"],
         "sided": bool(config["augment"].get("sided")),

@@ -1,9 +1,12 @@
 """Resizing images and masks. Sizes are (height, width), and pixel centres line up, as they do in torch."""
 
+from collections.abc import Callable
+
 import cv2
 import numpy as np
 
 Size = tuple[int, int]
+BANDS_AT_ONCE = 4
 
 
 def fit_inside(size: Size, box: Size | None, scale: float = 1.0) -> Size:
@@ -15,12 +18,14 @@ def fit_inside(size: Size, box: Size | None, scale: float = 1.0) -> Size:
 
 def resize_image(image: np.ndarray, size: Size) -> np.ndarray:
     """Bilinear, as models see their images in training and in testing."""
-    return image if image.shape[:2] == size else cv2.resize(image, size[::-1], interpolation=cv2.INTER_LINEAR)
+    if image.shape[:2] == size:
+        return image
+    return _by_bands(lambda part: cv2.resize(part, size[::-1], interpolation=cv2.INTER_LINEAR), image)
 
 
 def shrink_image(image: np.ndarray, size: Size) -> np.ndarray:
     """By averaging, which is slower but shows no aliasing."""
-    return cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA)
+    return _by_bands(lambda part: cv2.resize(part, size[::-1], interpolation=cv2.INTER_AREA), image)
 
 
 def resize_mask(mask: np.ndarray, size: Size) -> np.ndarray:
@@ -44,10 +49,18 @@ def crop_of_scaled_image(image: np.ndarray, scaled: Size, corner: Size, size: Si
     first = np.maximum(origin, 0).astype(int)
     last = (origin + step * size).astype(int) + 2
     top, left = origin - first
-    return cv2.warpAffine(
+    matrix = np.array([[step[1], 0, left], [0, step[0], top]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return _by_bands(
+        lambda part: cv2.warpAffine(part, matrix, size[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE),
         image[first[0] : last[0], first[1] : last[1]],
-        np.array([[step[1], 0, left], [0, step[0], top]]),
-        size[::-1],
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
     )
+
+
+def _by_bands(operation: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
+    """Several of OpenCV's operations take at most four bands, and all drop the axis of a single one."""
+    if image.ndim == 2:
+        return operation(image)
+    starts = range(0, image.shape[2], BANDS_AT_ONCE)
+    parts = [np.atleast_3d(operation(image[..., start : start + BANDS_AT_ONCE])) for start in starts]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)

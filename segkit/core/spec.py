@@ -2,11 +2,14 @@
 
 from typing import Any, Self
 
-from pydantic import field_validator
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from segkit.core.bands import Bands
+from segkit.core.conversion import Conversion, conversion_for
 from segkit.core.labels import LabelSpace
 from segkit.core.schema import Config, ModelConfig, Scale, Section, TestConfig
+from segkit.core.value_stats import value_stats
 
 
 class ModelSpec(Section):
@@ -20,6 +23,10 @@ class ModelSpec(Section):
     """Images are resized by this factor before the model sees them."""
     sided: bool = False
     """Some classes are told apart by their side, so a mirrored image would get them wrong."""
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """The typical height and width of the training images."""
+    ground_resolution: PositiveFloat | None = None
+    """Of the training images, in metres a pixel."""
 
     @classmethod
     def of(cls, config: Config, labels: LabelSpace) -> Self:
@@ -36,6 +43,12 @@ class ModelSpec(Section):
     def _without_pretrained(cls, architecture: ModelConfig) -> ModelConfig:
         """Opening a model must never start a download, or read another file."""
         return architecture.model_copy(update={"pretrained": False})
+
+    def conversion_for(
+        self, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None
+    ) -> Conversion:
+        """What fits an image to this model, judged by its stored `pixels` or a sample of them. Or a refusal."""
+        return conversion_for(self.bands, value_stats(pixels, valid), name)
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"architecture": {"pretrained"}})

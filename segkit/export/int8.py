@@ -107,7 +107,7 @@ def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
         image = resize_image(image, predictor.test_size(image.shape[:2]))
         top, left = (rng.integers(max(side - CALIBRATION_SIDE, 0) + 1) for side in image.shape[:2])
         crop = image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE]
-        yield as_graph_input(crop, predictor.spec.bands)
+        yield as_graph_input(crop)
 
 
 def _spread(samples: list[Sample], count: int) -> list[Sample]:

@@ -82,6 +82,6 @@ def _open_with_torch(source: "Path | nn.Module", device: str, precision: str) ->
     hardware = Hardware.choose(device, precision)
     if isinstance(source, Path):
         model, card = load_weights(source)
-        return OpenModel(TorchNetwork(model, hardware, card.spec.bands), card, Run.holding(source))
+        return OpenModel(TorchNetwork(model, hardware), card, Run.holding(source))
     model, card, run = describe_module(source)
-    return OpenModel(TorchNetwork(model, hardware, card.spec.bands), card, run, knows_its_classes=run is not None)
+    return OpenModel(TorchNetwork(model, hardware), card, run, knows_its_classes=run is not None)

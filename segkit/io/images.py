@@ -2,8 +2,11 @@
 
 import io
 import os
+import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
@@ -12,9 +15,14 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageErro
 
 from segkit.core.errors import InputError
 from segkit.core.labels import Color
+from segkit.core.scaling import picture_of
+from segkit.io.deep_images import read_deep
+from segkit.io.files import stamp
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from segkit.io.tiff import Layout
 
 # Pillow runs Ghostscript on some of its other formats, and a file must never be executed.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF", "JPEG2000")
@@ -33,6 +41,13 @@ UNSUPPORTED_SUFFIXES = {
     *_CAMERA_RAW_SUFFIXES,
 }
 MAX_PIXELS = 500_000_000
+MAX_BYTES = 4_000_000_000
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Each decoder has its own ways to fail on a damaged file.
+_DECODING_ERRORS = (
+    *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
+    *(struct.error, zlib.error, Image.DecompressionBombError),
+)
 
 ImageLike: TypeAlias = "str | os.PathLike[str] | BinaryIO | bytes | Image.Image | np.ndarray | Tensor"
 
@@ -49,29 +64,38 @@ def describe_unsupported(path: Path) -> str:
     return f"{path} is in a format that segkit does not read. Save a PNG or JPEG copy of the same name, and use that."
 
 
+def looks_like_image(path: Path) -> bool:
+    """By its first bytes, for a file with no extension."""
+    try:
+        with path.open("rb") as file:
+            prefix = file.read(16)
+    except OSError:
+        return False
+    return prefix[:4] in _TIFF_SIGNATURES or _reader_for(prefix) is not None
+
+
 @contextmanager
 def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
-    """The image with only its header read. Any failure while it is open becomes an error that names the file.
+    """The image in Pillow, with only its header read. With `content`, that is read, and `path` is only its name."""
+    with _open_file(path, content) as file:
+        yield _identify(file, path)
 
-    With `content`, that is read, and `path` is only its name.
-    """
+
+@contextmanager
+def _open_file(path: Path, content: bytes | None = None) -> Iterator[BinaryIO]:
+    """Any failure while it is open becomes an error that names the file."""
     try:
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            image = _identify(file, path)
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(
-                    f"{path} is {image.width:,} x {image.height:,}, over the limit of {MAX_PIXELS // 10**6} "
-                    "megapixels. Cut it into parts."
-                )
-            yield image
+            if path.suffix.lower() in _CAMERA_RAW_SUFFIXES:  # most open as TIFF, and would give their thumbnail
+                raise InputError(describe_unsupported(path))
+            yield file
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
         raise InputError(f"{path} is a folder. Give an image in it, or in Python a list of them.") from None
     except PermissionError:
         raise InputError(f"{path} cannot be read (permission denied). Get permission to read it.") from None
-    # The AVIF decoder raises RuntimeError.
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+    except _DECODING_ERRORS as error:
         if is_unsupported_image(path):
             raise InputError(describe_unsupported(path)) from None
         raise InputError(f"{path} cannot be read ({error}). Replace it with a whole copy, or remove it.") from None
@@ -79,20 +103,34 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
 
 def _identify(file: BinaryIO, path: Path) -> Image.Image:
     """`Image.open` without its size limit, which is lower than ours and can be lifted only for the whole process."""
-    if path.suffix.lower() in _CAMERA_RAW_SUFFIXES:  # most open as TIFF, and would give their thumbnail
-        raise InputError(describe_unsupported(path))
-    Image.init()
+    file.seek(0)
     prefix = file.read(16)
     file.seek(0)
-    for name in _FORMATS:
-        if name not in Image.OPEN:  # older releases of Pillow have no AVIF
-            continue
-        reader, accepts = Image.OPEN[name]
-        if accepts and accepts(prefix) is True:
-            return reader(file, "")
+    if reader := _reader_for(prefix):
+        image = reader(file, "")
+        _require_within_limits(path, image.size[::-1])
+        return image
     if prefix[4:12] in (b"ftypavif", b"ftypavis"):
         raise InputError(f"{path} is AVIF, which this build of Pillow does not read. Run `pip install -U pillow`.")
     raise UnidentifiedImageError(f"it is none of {', '.join(_FORMATS)}")
+
+
+def _reader_for(prefix: bytes) -> Any:
+    Image.init()
+    # Older releases of Pillow have no AVIF.
+    readers = (Image.OPEN[name] for name in _FORMATS if name in Image.OPEN)
+    return next((reader for reader, accepts in readers if accepts and accepts(prefix) is True), None)
+
+
+def _require_within_limits(path: Path, size: tuple[int, int], byte_count: int = 0) -> None:
+    height, width = size
+    if height * width > MAX_PIXELS:
+        limit = f"{MAX_PIXELS // 10**6} megapixels"
+    elif byte_count > MAX_BYTES:
+        limit = f"{MAX_BYTES // 10**9} GB of pixels"
+    else:
+        return
+    raise InputError(f"{path} is {width:,} x {height:,}, over the limit of {limit}. Cut it into parts.")
 
 
 def orientation(image: Image.Image) -> int:
@@ -100,10 +138,96 @@ def orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def upright_size(path: Path) -> tuple[int, int]:
+class _Pictures:
+    """The pages of an open file that Pillow reads: one, or the frames of an animation."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self.file, self.path, self.image = file, path, _identify(file, path)
+
+    def __len__(self) -> int:
+        # A camera's JPEG holds its previews as further frames.
+        return 1 if self.image.format in ("JPEG", "MPO") else getattr(self.image, "n_frames", 1)
+
+    def header(self, page: int) -> tuple[tuple[int, int], int]:
+        """The size as it is stored, and the orientation. All frames share them."""
+        return self.image.size[::-1], orientation(self.image)
+
+    def read(self, page: int) -> np.ndarray:
+        self.image.seek(page)
+        _require_within_limits(self.path, self.image.size[::-1])
+        if (pixels := read_deep(self.image, self.file)) is not None:
+            return make_upright(np.atleast_3d(pixels), orientation(self.image))
+        self.image.load()  # which turns a TIFF upright, and removes its tag
+        return make_upright(_pixels_of_picture(self.image), orientation(self.image))
+
+
+class _TiffPages:
+    """The same for a TIFF, most of whose forms Pillow refuses, cuts to 8 bits or reads in part."""
+
+    def __init__(self, file: BinaryIO, path: Path, is_on_disk: bool) -> None:
+        from segkit.io import tiff  # tifffile takes a tenth of a second to import
+
+        self.file, self.path, self.tiff = file, path, tiff.open_tiff(file)
+        layout = _tiff_layout(path, stamp(path)) if is_on_disk else tiff.find_layout(self.tiff)
+        self.count = len(layout.pages)
+        self.page = partial(tiff.TiffPage, self.tiff, layout)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def header(self, page: int) -> tuple[tuple[int, int], int]:
+        found = self.page(page)
+        return found.size, found.orientation
+
+    def read(self, page: int) -> np.ndarray:
+        found = self.page(page)
+        _require_within_limits(self.path, found.size, found.bytes)
+        if found.holds_plain_numbers():
+            return make_upright(found.read(), found.orientation)
+        return _Pictures(self.file, self.path).read(found.numbers[0])
+
+
+@lru_cache(64)
+def _tiff_layout(path: Path, version: str) -> "Layout":
+    """Finding it takes a pass over the whole stack, which must not be repeated for each page."""
+    from segkit.io import tiff
+
+    with path.open("rb") as file:
+        return tiff.find_layout(tiff.open_tiff(file))
+
+
+@contextmanager
+def _open_pages(path: Path, content: bytes | None = None, page: int = 0) -> Iterator[_Pictures | _TiffPages]:
+    with _open_file(path, content) as file:
+        is_tiff = file.read(4) in _TIFF_SIGNATURES
+        file.seek(0)
+        pages = _TiffPages(file, path, is_on_disk=content is None) if is_tiff else _Pictures(file, path)
+        if page and not 0 < page < len(pages):
+            raise InputError(f"{path} has no page {page + 1}, only {len(pages)}. Give the file that had it.")
+        yield pages
+
+
+def page_count(path: Path) -> int:
+    with _open_pages(path) as pages:
+        return len(pages)
+
+
+def read_pages(path: Path) -> Iterator[np.ndarray]:
+    """Each page as `read_pixels` gives it, from one opening of the file."""
+    with _open_pages(path) as pages:
+        yield from map(pages.read, range(len(pages)))
+
+
+def upright_size(path: Path, page: int = 0) -> tuple[int, int]:
     """The height and width, from the header."""
-    with open_image(path) as image:
-        return image.size if orientation(image) >= 5 else image.size[::-1]
+    with _open_pages(path, page=page) as pages:
+        (height, width), exif_orientation = pages.header(page)
+    return (width, height) if exif_orientation >= 5 else (height, width)
+
+
+def file_orientation(path: Path, page: int = 0) -> int:
+    with _open_pages(path, page=page) as pages:
+        return pages.header(page)[1]
 
 
 def is_several_images(images: Any) -> bool:
@@ -112,25 +236,30 @@ def is_several_images(images: Any) -> bool:
     return isinstance(images, Iterable) and not isinstance(images, str | bytes | dict) and not hasattr(images, "read")
 
 
-def read_image(source: ImageLike) -> np.ndarray:
-    """Any form of an image as upright RGB, uint8 [H,W,3]."""
+def read_pixels(source: ImageLike, page: int = 0) -> np.ndarray:
+    """Any form of an image, upright, as [H,W,C] in its own type and with all its bands. Pages count from 0."""
     if isinstance(source, np.ndarray):
-        return _array_as_rgb(source)
+        return _checked(source)
     if isinstance(source, Image.Image):
-        return _as_rgb(ImageOps.exif_transpose(source), "The image")
+        return _checked(_pixels_of_picture(ImageOps.exif_transpose(source)))
     if isinstance(source, str | os.PathLike):
-        return _decode(Path(source).expanduser())
+        return _decode(Path(source).expanduser(), None, page)
     if isinstance(source, bytes):
-        return _decode(Path("The image"), source)
+        return _decode(Path("The image"), source, page)
     if hasattr(source, "read"):
-        return _decode(Path(str(getattr(source, "name", "The image"))), _content_of(source))
+        return _decode(Path(str(getattr(source, "name", "The image"))), _content_of(source), page)
     if hasattr(source, "detach"):
         values = tensor_as_array(source)
-        has_channels_first = values.ndim == 3 and len(values) in (1, 3, 4)
-        return _array_as_rgb(values.transpose(1, 2, 0) if has_channels_first else values)
+        has_bands_first = values.ndim == 3 and (len(values) in (1, 3, 4) or len(values) <= values.shape[2])
+        return _checked(values.transpose(1, 2, 0) if has_bands_first else values)
     raise InputError(
         f"The image is a {type(source).__name__}. Give a path, an open file, a PIL image, an array or a tensor."
     )
+
+
+def read_image(source: ImageLike, page: int = 0) -> np.ndarray:
+    """A picture to look at, uint8 RGB [H,W,3]. Values of an unknown range are stretched, so it is no model's input."""
+    return picture_of(read_pixels(source, page))
 
 
 def tensor_as_array(tensor: Any) -> np.ndarray:
@@ -146,39 +275,31 @@ def _content_of(file: Any) -> bytes:
     return file.read()
 
 
-def _decode(path: Path, content: bytes | None = None) -> np.ndarray:
-    with open_image(path, content) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image, path)
+def _decode(path: Path, content: bytes | None, page: int) -> np.ndarray:
+    with _open_pages(path, content, page) as pages:
+        return _checked(pages.read(page))
 
 
-def _as_rgb(image: Image.Image, name: object) -> np.ndarray:
+def _pixels_of_picture(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(("I", "F")):  # `convert` would clip these
         values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise InputError(f"{name} holds 32-bit values, whose range is unknown. Save it with 8 or 16 bits.")
-        return _array_as_rgb(values.astype(np.uint16))
+        # Pillow holds some 16-bit files in 32 bits.
+        is_16_bits = image.mode == "I" and values.min() >= 0 and values.max() <= 65535
+        return np.atleast_3d(values.astype(np.uint16) if is_16_bits else values)
     if image.mode == "P":
-        image = image.convert("RGBA")  # the way out of a palette that takes any transparency
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        image = image.convert("RGBA").convert("RGB")  # the way out of a palette that takes any transparency
+    elif image.mode not in ("L", "LA", "RGB", "RGBA"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    return np.atleast_3d(np.asarray(image))
 
 
-def _array_as_rgb(array: np.ndarray) -> np.ndarray:
-    array = array[..., None] if array.ndim == 2 else array
-    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
-        raise InputError(f"The image array has shape {array.shape}. Give [H,W,3] RGB, [H,W,4] RGBA or [H,W] grey.")
-    if array.dtype == np.uint16:
-        array = (array >> 8).astype(np.uint8)
-    elif array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
-        array = np.rint(array * 255).astype(np.uint8)
-    elif array.dtype.kind == "f":
-        raise InputError(
-            f"The image's values run from {array.min():.3g} to {array.max():.3g}. Give uint8, or floats from 0 to 1. "
-            + ("Divide it by 255." if array.min() >= 0 and array.max() > 10 else "Do not normalise it: models do that.")
-        )
-    elif array.dtype != np.uint8:
-        raise InputError(f"The image array is {array.dtype}. Give uint8, uint16, or floats from 0 to 1.")
-    return array.repeat(3, axis=2) if array.shape[2] == 1 else np.ascontiguousarray(array[..., :3])
+def _checked(array: np.ndarray) -> np.ndarray:
+    """Contiguous, and in this machine's byte order."""
+    if array.ndim not in (2, 3) or not array.size:
+        raise InputError(f"The image array has shape {array.shape}. Give [H,W,bands], or [H,W] for one band.")
+    if array.dtype.kind not in "uif":
+        raise InputError(f"The image array is {array.dtype}. Give integers or floats.")
+    return np.ascontiguousarray(np.atleast_3d(array), array.dtype.newbyteorder("="))
 
 
 def encode_png(pixels: np.ndarray, palette: tuple[Color, ...] = (), comment: str = "") -> bytes:

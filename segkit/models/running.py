@@ -5,7 +5,6 @@ import copy
 import torch
 from torch import Tensor
 
-from segkit.core.bands import Bands
 from segkit.models.acceleration import accelerate
 from segkit.models.folding import for_inference
 from segkit.models.own import Model, OwnModel
@@ -14,9 +13,10 @@ from segkit.runtime.device import PRECISIONS, Hardware
 __all__ = ["Model", "as_input", "copy_for_inference", "frozen_copy", "prepare"]
 
 
-def as_input(images: Tensor, bands: Bands) -> Tensor:
-    """Pixels [B,H,W,bands] as a model's floats [B,bands,H,W]. They stay channels-last in memory."""
-    return images.permute(0, 3, 1, 2) / bands.full_scale
+def as_input(images: Tensor) -> Tensor:
+    """Fitted pixels [B,H,W,bands] as a model's floats [B,bands,H,W]. They stay channels-last in memory."""
+    images = images.permute(0, 3, 1, 2)
+    return images if images.is_floating_point() else images / 255
 
 
 def prepare(model: Model, hardware: Hardware) -> Model:

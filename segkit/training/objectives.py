@@ -6,7 +6,6 @@ from typing import Protocol
 
 from torch import Tensor
 
-from segkit.core.bands import Bands
 from segkit.data.loading import Batch
 from segkit.models.running import as_input
 
@@ -35,11 +34,10 @@ class Supervised:
     """Learning from labels: a batch's "images" against its "masks"."""
 
     criterion: Criterion
-    bands: Bands
 
     def weight(self, batch: Batch) -> Tensor:
         return self.criterion.pixel_weights(batch["masks"]).sum()
 
     def __call__(self, forward: Forward, part: Batch, batch_weight: Tensor) -> Tensor:
-        outputs = forward(as_input(part["images"], self.bands))
+        outputs = forward(as_input(part["images"]))
         return self.criterion(outputs, part["masks"], batch_weight)

@@ -102,7 +102,7 @@ def _train_in(run: Run, config: Config, parts: OwnParts, init: Path | None, hard
         plan = make_plan(config, parts, hardware)
 
     model = parts.model or starting_model(plan, init, hardware, resuming=bool(state))
-    objective = Supervised(_criterion(plan, model, parts.loss, hardware.device), plan.card.spec.bands)
+    objective = Supervised(_criterion(plan, model, parts.loss, hardware.device))
     with parts.lending_the_model(plan.card, run):
         learner = Learner(model, objective, plan.config, hardware)
         last_record = state.restore(learner, run) if state else None

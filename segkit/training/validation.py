@@ -28,7 +28,7 @@ def validate(
 ) -> Scores:
     """`final_in` is the run to leave the scores and example pictures in."""
     distributed.copy_from_first(model.buffers())  # without SyncBatchNorm, each process has its own statistics
-    predictor = Predictor(TorchNetwork(model, hardware, plan.card.spec.bands), plan.card.spec)
+    predictor = Predictor(TorchNetwork(model, hardware), plan.card.spec)
     tally = tally_predictions(predictor, plan.validation, plan.labels, full=bool(final_in), keep=after_image)
     scores = summarise(tally, plan.config, plan.labels)
     if final_in:

@@ -44,4 +44,4 @@ class Network(Protocol):
     def precision(self) -> str: ...
 
     def __call__(self, images: np.ndarray) -> Array:
-        """Pixels [B,H,W,bands] to float32 logits [B,K,h,w], at the network's own stride."""
+        """Fitted pixels [B,H,W,bands] to float32 logits [B,K,h,w], at the network's own stride."""

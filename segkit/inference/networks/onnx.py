@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from segkit.core.bands import Bands
 from segkit.core.errors import InputError
 from segkit.inference.networks.numpy_arrays import NumpyArrays
 from segkit.io.card import Card
@@ -32,13 +31,13 @@ class OnnxNetwork:
             ) from None
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return self.session.run(None, {"image": as_graph_input(images, self.card.spec.bands)})[0]
+        return self.session.run(None, {"image": as_graph_input(images)})[0]
 
 
-def as_graph_input(images: np.ndarray, bands: Bands) -> np.ndarray:
-    """Pixels [B,H,W,bands] as floats [B,bands,H,W], from 0 to 1."""
+def as_graph_input(images: np.ndarray) -> np.ndarray:
+    """Fitted pixels [B,H,W,bands] as a model's floats [B,bands,H,W]."""
     values = np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)
-    return values / np.float32(bands.full_scale)
+    return values / np.float32(255) if images.dtype == np.uint8 else values
 
 
 def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:

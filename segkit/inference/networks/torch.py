@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segkit.core.bands import Bands
 from segkit.models.running import Model, as_input, copy_for_inference
 from segkit.runtime.device import Hardware
 
@@ -45,10 +44,9 @@ class TorchArrays:
 
 
 class TorchNetwork:
-    def __init__(self, model: Model, hardware: Hardware, bands: Bands | None = None) -> None:
+    def __init__(self, model: Model, hardware: Hardware) -> None:
         self.model = copy_for_inference(model, hardware)
         self.hardware = hardware
-        self.bands = bands or Bands()
         self.device = str(hardware.device)
         self.precision = hardware.precision
         self.arrays = TorchArrays(hardware.device)
@@ -66,4 +64,4 @@ class TorchNetwork:
         return {name: weights.float().cpu().numpy() for name, weights in maps.items()}
 
     def _input(self, images: np.ndarray) -> Tensor:
-        return as_input(self.hardware.upload(torch.from_numpy(images)), self.bands)
+        return as_input(self.hardware.upload(torch.from_numpy(images)))

@@ -1,0 +1,91 @@
+"""The pages and bands of a TIFF file, and their pixels at any depth."""
+
+import math
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import tifffile
+
+MOST_BANDS_IN_ROWS = 32
+_PLAIN_NUMBERS = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+_SAYS_ITS_AXES = ("ome", "imagej", "shaped")
+
+
+class Layout(NamedTuple):
+    """TIFF stores a list of *directories*. A page is one of them, or one for each of its bands."""
+
+    pages: list[list[int]]
+    """The numbers of each page's directories."""
+    has_rows_as_directories: bool = False
+    """tifffile writes an array [H,W,C] so, unless it is told that C counts bands."""
+
+
+def open_tiff(file: BinaryIO) -> tifffile.TiffFile:
+    return tifffile.TiffFile(file, _multifile=False)  # or an OME header could name other files to read
+
+
+def find_layout(tiff: tifffile.TiffFile) -> Layout:
+    """Overviews, thumbnails and transparency masks are not pages."""
+    if any(getattr(tiff, f"is_{kind}") for kind in _SAYS_ITS_AXES) and len(tiff.series) == 1:
+        series = tiff.series[0]
+        if series.is_truncated and len(tiff.pages) == 1 and series.size > series.keyframe.size:
+            raise ValueError("it is a stack that lists only its first page, as ImageJ writes those of over 4 GB")
+        if (layout := _layout_of_series(series, len(tiff.pages))) is not None:
+            return layout
+    pages = [[number] for number, page in enumerate(tiff.pages) if not _is_auxiliary(page.keyframe)]
+    return Layout(pages or [[0]])
+
+
+def _layout_of_series(series: Any, directories: int) -> Layout | None:
+    """None where each directory is a page, or the header does not account for them all."""
+    outer_shape = series.shape[: len(series.shape) - len(series.keyframe.shape)]
+    if math.prod(outer_shape) != directories or directories == 1:
+        return None
+    numbers = np.arange(directories).reshape(outer_shape)
+    outer_axes = series.axes[: len(outer_shape)]
+    if "C" in outer_axes:
+        by_page = np.moveaxis(numbers, outer_axes.index("C"), -1)
+        return Layout(by_page.reshape(-1, by_page.shape[-1]).tolist())
+    height, width, count = series.shape[-3:]
+    if series.axes.endswith("QYX") and count <= MOST_BANDS_IN_ROWS and count < min(height, width):
+        return Layout(numbers.reshape(-1, height).tolist(), has_rows_as_directories=True)
+    return None
+
+
+def _is_auxiliary(directory: Any) -> bool:
+    return bool(directory.is_reduced or directory.is_mask)
+
+
+class TiffPage:
+    """One page, of which only the header is read so far."""
+
+    def __init__(self, tiff: tifffile.TiffFile, layout: Layout, page: int) -> None:
+        self.tiff, self.layout, self.numbers = tiff, layout, layout.pages[page]
+        self.first: Any = tiff.pages.get(self.numbers[0], aspage=True)
+        self.orientation = int(self.first.tags.valueof("Orientation", 1))
+        self.size = self.first.imagelength, self.first.imagewidth
+        if layout.has_rows_as_directories:
+            self.size = len(self.numbers), self.first.imagelength
+        self.bytes = self.first.nbytes * len(self.numbers)
+
+    def holds_plain_numbers(self) -> bool:
+        """The others, such as palettes, CMYK and fax pages, are pictures that Pillow turns into RGB."""
+        first = self.first
+        if len(self.numbers) > 1 or first.bitspersample > 8 and first.photometric != tifffile.PHOTOMETRIC.SEPARATED:
+            return True
+        return first.bitspersample == 8 and first.photometric in _PLAIN_NUMBERS
+
+    def read(self) -> np.ndarray:
+        """[H,W,C], as it is stored."""
+        parts = [self._read_directory(number) for number in self.numbers]
+        if self.layout.has_rows_as_directories:
+            return np.stack(parts)[..., 0]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+    def _read_directory(self, number: int) -> np.ndarray:
+        directory: Any = self.tiff.pages.get(number, aspage=True)
+        planes, depth, height, width, samples = directory.shaped
+        if depth > 1 or directory.dtype is None or directory.dtype.kind not in "uif":
+            raise ValueError("it holds a volume in one directory, or numbers that are not real")
+        values = directory.asarray(squeeze=False, maxworkers=1).reshape(planes, height, width, samples)
+        return values[0] if planes == 1 else np.moveaxis(values[..., 0], 0, -1)
