@@ -102,11 +102,11 @@ def conversion_for(
     return Conversion(bands, indices, low, high, note=note)
 
 
-def fit(bands: Bands, pixels: np.ndarray, name: object = "The image") -> np.ndarray:
+def fit(bands: Bands, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None) -> np.ndarray:
     """A whole image's stored pixels as fitted ones."""
     if bands.is_8_bit_rgb and bands.numbers == RGB and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return pixels
-    return conversion_for(bands, value_stats(pixels), name)(pixels)
+    return conversion_for(bands, value_stats(pixels, valid), name)(pixels)
 
 
 def _indices(bands: Bands, found: ValueStats, name: object) -> tuple[tuple[int, ...], str]:

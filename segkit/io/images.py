@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
+from segkit.core.bands import Bands
+from segkit.core.conversion import fit
 from segkit.core.errors import InputError
 from segkit.core.labels import Color
 from segkit.core.scaling import picture_of
@@ -212,6 +214,12 @@ def page_count(path: Path) -> int:
         return len(pages)
 
 
+def tiff_directories(path: Path) -> list[list[int]]:
+    """For each page of a TIFF, the numbers of its directories (IFDs). Most pages have one."""
+    with _open_file(path):
+        return _tiff_layout(path, stamp(path)).pages
+
+
 def read_pages(path: Path) -> Iterator[np.ndarray]:
     """Each page as `read_pixels` gives it, from one opening of the file."""
     with _open_pages(path) as pages:
@@ -260,6 +268,13 @@ def read_pixels(source: ImageLike, page: int = 0) -> np.ndarray:
 def read_image(source: ImageLike, page: int = 0) -> np.ndarray:
     """A picture to look at, uint8 RGB [H,W,3]. Values of an unknown range are stretched, so it is no model's input."""
     return picture_of(read_pixels(source, page))
+
+
+def read_as_format_1(path: Path) -> np.ndarray:
+    """The 8-bit RGB that release 0.1 made of a file. Its runs know their data by hashes of that."""
+    with open_image(path) as image:
+        pixels = read_pixels(image)
+    return fit(Bands(divides_by_256=True), pixels, path)
 
 
 def tensor_as_array(tensor: Any) -> np.ndarray:

@@ -32,7 +32,8 @@ def find_layout(tiff: tifffile.TiffFile) -> Layout:
             raise ValueError("it is a stack that lists only its first page, as ImageJ writes those of over 4 GB")
         if (layout := _layout_of_series(series, len(tiff.pages))) is not None:
             return layout
-    pages = [[number] for number, page in enumerate(tiff.pages) if not _is_auxiliary(page.keyframe)]
+    directories = [page.keyframe for page in tiff.pages]
+    pages = [[number] for number, page in enumerate(directories) if not _is_auxiliary(page, directories[0])]
     return Layout(pages or [[0]])
 
 
@@ -52,8 +53,10 @@ def _layout_of_series(series: Any, directories: int) -> Layout | None:
     return None
 
 
-def _is_auxiliary(directory: Any) -> bool:
-    return bool(directory.is_reduced or directory.is_mask)
+def _is_auxiliary(directory: Any, first: Any) -> bool:
+    """Not every writer marks its overviews, so a much smaller directory is also taken for one."""
+    is_smaller = 2 * directory.imagelength <= first.imagelength + 1 and 2 * directory.imagewidth <= first.imagewidth + 1
+    return bool(directory.is_reduced or directory.is_mask or (is_smaller and directory.shape != first.shape))
 
 
 class TiffPage:
@@ -71,7 +74,7 @@ class TiffPage:
     def holds_plain_numbers(self) -> bool:
         """The others, such as palettes, CMYK and fax pages, are pictures that Pillow turns into RGB."""
         first = self.first
-        if len(self.numbers) > 1 or first.bitspersample > 8 and first.photometric != tifffile.PHOTOMETRIC.SEPARATED:
+        if len(self.numbers) > 1 or (first.bitspersample > 8 and first.photometric != tifffile.PHOTOMETRIC.SEPARATED):
             return True
         return first.bitspersample == 8 and first.photometric in _PLAIN_NUMBERS
 
