@@ -29,6 +29,8 @@ Scale = Annotated[float, Field(ge=0.05, le=16)]
 Byte = Annotated[int, Field(ge=0, le=255)]
 Rgb = tuple[Byte, Byte, Byte]
 Share = Annotated[float, Field(ge=0, lt=1)]
+BandNumbers = Annotated[tuple[Count, ...], Field(min_length=1), Listed]
+"""Of an image's bands, counting from 1."""
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -52,8 +54,7 @@ class DataConfig(Section):
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     cache_gb: Weight | None = None
     zoom: Scale = 1.0
-    bands: Annotated[tuple[Count, ...], Field(min_length=1), Listed] | None = None
-    """The images' bands that the model is given, counting from 1. None means all."""
+    bands: BandNumbers | None = None
     mask_frame: Literal["upright", "stored", "scaled"] = "upright"
     # The rest describe a custom folder. None means "find it out".
     layout: Literal["masks", "labelme", "coco", "yolo", "cvat", "labelstudio", "runlengths", "geojson"] | None = None
@@ -191,6 +192,14 @@ class TestConfig(Section):
     tile: Size = (512, 512)
     rescale: Literal["auto", "fit"] | Annotated[float, Field(ge=0.001, le=16)] = "auto"
     unscored: Annotated[tuple[str, ...], Listed] = ()
+    bands: BandNumbers | None = None
+    value_range: Annotated[tuple[float, float], Listed] | None = None
+
+    @model_validator(mode="after")
+    def _range_is_not_empty(self) -> Self:
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("test.value_range must go from a lower value to a higher, such as 0,4095")
+        return self
 
     @model_validator(mode="after")
     def _windows_cover_the_image(self) -> Self:
