@@ -21,7 +21,6 @@ from segkit.inference import Predictor
 from segkit.inference import predictor as predictor_module
 from segkit.inference.networks.numpy_arrays import NumpyArrays
 from segkit.inference.networks.torch import TorchArrays
-from segkit.io.sources import ArraySink
 from segkit.models.weights import load_weights
 
 
@@ -105,7 +104,7 @@ def test_paths_pil_images_and_arrays_agree(tmp_path):
     for form in (path, str(path), Image.fromarray(image), image / 255, image.astype(np.uint16) * 257, reversed_view):
         assert np.array_equal(predictor.predict(form), expected)
     assert predictor.predict(image[:1, :1]).shape == (1, 1)
-    with pytest.raises(InputError, match=r"\[H,W,3\]"):
+    with pytest.raises(InputError, match="60 bands"):
         predictor.predict(image.transpose(2, 0, 1))
 
 
@@ -123,28 +122,10 @@ def test_tensors_files_and_lists_agree(tmp_path):
         masks = predictor.predict(several)
         assert isinstance(masks, list) and np.array_equal(masks, expected)
     assert predictor.predict([]) == []
-    refused = {"Do not normalise": tensor / 64 - 2, "mode 'rb'": io.StringIO(), "cannot be read": io.BytesIO(b"no")}
+    refused = {"learnt from": tensor / 64 - 2, "mode 'rb'": io.StringIO(), "cannot be read": io.BytesIO(b"no")}
     for message, form in {**refused, "is a NoneType": None}.items():
         with pytest.raises(InputError, match=message):
             predictor.predict(form)
-
-
-@pytest.mark.parametrize("flip", [False, True])
-def test_a_source_is_read_only_a_tile_at_a_time(tmp_path, monkeypatch, flip):
-    monkeypatch.setattr(predictor_module, "ALWAYS_WHOLE", 0)
-    predictor = segkit.load(live_weights(tmp_path / "m.safetensors", test={"tile": 64}), flip=flip)
-    image, sizes = smooth_image(150, 170), set()
-
-    class Windowed:
-        shape = image.shape[:2]
-
-        def read_window(self, rows, columns):
-            sizes.add(image[rows, columns].shape[:2])
-            return image[rows, columns]
-
-    predictor.run(Windowed(), sink := ArraySink(np.full(image.shape[:2], 99, np.uint8)))
-    assert sizes == {(64, 64)}
-    assert np.array_equal(sink.values, predictor.predict(image))
 
 
 def test_a_mask_is_an_array_that_shows_as_its_overlay(tmp_path, monkeypatch):

@@ -1,9 +1,12 @@
-"""Bilinear interpolation as a matrix along each axis, so that full-size logits can be made a part at a time."""
+"""Interpolation as a matrix along each axis, so that full-size logits can be made a part at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+
+LANCZOS_LOBES = 3
 
 
 class Taps(NamedTuple):
@@ -21,6 +24,18 @@ class Taps(NamedTuple):
         before = at.astype(np.int64)
         return cls(np.stack([before, np.minimum(before + 1, source - 1)]), np.stack([1 - at + before, at - before]))
 
+    @classmethod
+    def lanczos(cls, source: int, target: int) -> "Taps":
+        """Shrinking that keeps the detail which the target can hold, and filters out the rest, as Pillow's does."""
+        step = max(source / target, 1)
+        at = (np.arange(target) + 0.5) * source / target - 0.5
+        reach = math.ceil(LANCZOS_LOBES * step)
+        sources = np.floor(at).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
+        distance = (sources - at) / step
+        counts = (np.abs(distance) < LANCZOS_LOBES) & (sources >= 0) & (sources < source)
+        weights = counts * np.sinc(distance) * np.sinc(distance / LANCZOS_LOBES)
+        return cls(sources.clip(0, source - 1), weights / weights.sum(0))
+
     def then(self, second: "Taps") -> "Taps":
         size = second.sources.shape[1]
         weights = self.weights[:, second.sources] * second.weights
@@ -28,6 +43,22 @@ class Taps(NamedTuple):
 
     def reversed(self) -> "Taps":
         return Taps(self.sources[:, ::-1], self.weights[:, ::-1])
+
+    def only(self, outputs: slice) -> "Taps":
+        return Taps(self.sources[:, outputs], self.weights[:, outputs])
+
+    def inputs(self) -> slice:
+        """The span that the outputs draw on."""
+        used = self.sources[self.weights != 0]
+        return slice(int(used.min()), int(used.max()) + 1)
+
+    def sparse(self) -> Any:
+        """As SciPy's sparse float32 matrix [outputs, inputs]."""
+        from scipy.sparse import csr_array  # slow to import, and seldom needed
+
+        taps, outputs = self.weights.nonzero()
+        inputs = self.sources[taps, outputs]
+        return csr_array((self.weights[taps, outputs].astype(np.float32), (outputs, inputs)))
 
     def block(self, outputs: slice) -> tuple[slice, np.ndarray]:
         """The inputs that these outputs draw on, and the [inputs, outputs] matrix between them."""

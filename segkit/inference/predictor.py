@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.core.interpolation import spans
+from segkit.core.labels import IGNORE
 from segkit.core.resize import Size, fit_inside
 from segkit.core.spec import ModelSpec
 from segkit.inference.attention_maps import attention_at
 from segkit.inference.networks import Array, Network
-from segkit.inference.tiling import View, Windows
-from segkit.io.images import MAX_PIXELS, ImageLike, is_several_images, read_image
-from segkit.io.sources import WHOLE, ArraySink, Sink, Source, open_source, resized
+from segkit.inference.opening import FittedSource, name_of, open_pages
+from segkit.inference.rescaling import Rescale, choose_rescale
+from segkit.inference.tiling import View, Windows, panels
+from segkit.io.images import MAX_PIXELS, ImageLike, is_several_images
+from segkit.io.sources import ArraySink, Sink, Source, rescaled, resized
 from segkit.runtime.console import say
 from segkit.runtime.threads import map_ahead
 from segkit.views.attention import Attention
@@ -28,8 +32,9 @@ FEWEST_ROWS_A_BAND = 8
 class Predictor:
     """A model that is ready to predict, as `segkit.load` returns it.
 
-    An image is a path, an open binary file, encoded bytes, a PIL image, an RGB or grey array [H,W,3] or [H,W], or a
-    tensor [3,H,W]. Floats run from 0 to 1.
+    An image is a path, an open binary file, encoded bytes, a PIL image, an array [H,W,bands] or [H,W], or a tensor
+    [bands,H,W]. For a model of 8-bit photos, floats run from 0 to 1. A GeoTIFF is read by window. A file of several
+    pages gives its results with one more axis in front.
 
     Attributes:
         labels: The classes. `labels.names[i]` and `labels.colors[i]` belong to class index i.
@@ -40,6 +45,7 @@ class Predictor:
     def __init__(self, network: Network, spec: ModelSpec) -> None:
         self.network, self.spec = network, spec
         self.labels, self.protocol = spec.labels, spec.protocol
+        self._said: set[str] = set()
         if self.protocol.flip and spec.sided:
             say("This model tells classes by their side, so mirrored images are not averaged in.")
             self.protocol = self.protocol.model_copy(update={"flip": False})
@@ -51,63 +57,73 @@ class Predictor:
             image: An image; or a list, any other iterable, or a batch with four dimensions.
 
         Returns:
-            The class index of each pixel as a uint8 array [H,W], at the image's own size. In a notebook it shows as
-            a picture. Several images give a list of these.
+            The class index of each pixel as a uint8 array [H,W], at the image's own size, with 255 for nodata. In a
+            notebook it shows as a picture. Several images give a list of these.
         """
         is_several = is_several_images(image)
         images: Any = image if is_several else [image]
-        sources = map_ahead(open_source, images, threads=1) if is_several else map(open_source, images)
-        masks = [Mask.of(self.classes(source), source, self.labels) for source in sources]
+        opened = map_ahead(open_pages, images, threads=1) if is_several else map(open_pages, images)
+        masks = [_stacked([self._mask(*page) for page in self._prepare(pages)]) for pages in opened]
         return masks if is_several else masks[0]
 
-    def predict_with_confidence(self, image: ImageLike) -> tuple[np.ndarray, np.ndarray]:
-        """Segment an image, and tell how sure the model is.
+    def predict_with_confidence(
+        self, image: "ImageLike | Source", rescale: Rescale | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Segment an image, and tell how sure the model is. `rescale` is as for `run`.
 
         Returns:
             The class indices, and the probability of each pixel's class from 0 to 255. Both are uint8 [H,W].
         """
-        source = open_source(image)
-        mask, confidence = np.empty((2, *source.shape), np.uint8)
-        self.run(source, ArraySink(mask), confidence=ArraySink(confidence))
-        return Mask.of(mask, source, self.labels), confidence
+        masks, confidences = [], []
+        for source, factor in self._prepare(open_pages(image), rescale):
+            confidences.append(np.empty(source.shape, np.uint8))
+            masks.append(self._mask(source, factor, ArraySink(confidences[-1])))
+        return _stacked(masks), _stacked(confidences)
 
-    def probabilities(self, image: ImageLike) -> np.ndarray:
-        """The probability of every class at every pixel.
+    def probabilities(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
+        """The probability of every class at every pixel. `rescale` is as for `run`.
 
         Returns:
-            A float32 array [K,H,W]. Unlike the other results, it grows with the number of classes.
+            A float32 array [K,H,W], with 0 for nodata. Unlike the other results, it grows with the number of classes.
         """
-        source = open_source(image)
-        result = np.empty((len(self.labels), *source.shape), np.float32)
-        for rows, scores in self._scores(source, as_probabilities=True):
-            result[:, rows] = self.network.arrays.to_numpy(scores)
-        return result
+        results = []
+        for source, factor in self._prepare(open_pages(image), rescale):
+            results.append(np.empty((len(self.labels), *source.shape), np.float32))
+            for rows, columns, scores in self._scores(source, factor, as_probabilities=True):
+                valid = source.read_valid(rows, columns)
+                results[-1][:, rows, columns] = _where(valid, self.network.arrays.to_numpy(scores), 0)
+        return _stacked(results)
 
     def attention(self, image: ImageLike, x: int, y: int) -> Attention:
         """Where the head looks from the pixel at column `x` and row `y`."""
-        return attention_at(self, read_image(image), x, y)
+        pages = open_pages(image)
+        source, factor = next(self._prepare(pages))
+        if next(pages, None) is not None:
+            self._say_once(f"{name_of(source.stored)} is a stack. This is its first page.")
+        return attention_at(self, source, factor, x, y)
 
-    def run(self, source: Source, mask: Sink, confidence: Sink | None = None) -> None:
-        """Segment pixels that are read by window, and write the results by window, from the top down.
+    def choose_rescale(self, image: "ImageLike | Source") -> Rescale:
+        """Choose the scale at which the model sees an image, such as once for all frames of a video.
+
+        Returns:
+            The `factor` by which the image is to be resized, and the `reason`, which is empty for a usual image.
+        """
+        return choose_rescale(self.network, self.spec, FittedSource.of(next(open_pages(image)), self.spec))
+
+    def run(self, source: Source, mask: Sink, confidence: Sink | None = None, rescale: Rescale | None = None) -> None:
+        """Segment pixels that are read by window, and write the results by window. Any size takes little memory.
 
         Args:
             source: Has `shape`, as (height, width), and `read_window(rows, columns)`, which takes two slices.
-            mask: Has `write_window(rows, columns, values)`, and is given the class indices.
-            confidence: The same, for the probability of each pixel's class from 0 to 255.
+            mask: Has `write_window(rows, columns, values)`, and is given the class indices, with 255 for nodata.
+            confidence: The same, for the probability of each pixel's class from 1 to 255, with 0 for nodata.
+            rescale: What `choose_rescale` gave, for this image or one like it. By default it is chosen now.
         """
-        arrays = self.network.arrays
-        for rows, scores in self._scores(source, as_probabilities=confidence is not None):
-            if confidence is not None:
-                probability = arrays.to_numpy(arrays.best_score(scores))
-                confidence.write_window(rows, WHOLE, np.rint(255 * probability).astype(np.uint8))
-            mask.write_window(rows, WHOLE, arrays.to_numpy(arrays.best_class(scores)))
+        self._write(*next(self._prepare([source], rescale)), mask, confidence)
 
-    def classes(self, image: "ImageLike | Source") -> np.ndarray:
+    def classes(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
         """As `predict` for one image, but a plain array that keeps nothing for a notebook to show."""
-        source = open_source(image)
-        mask = np.empty(source.shape, np.uint8)
-        self.run(source, ArraySink(mask))
-        return mask
+        return _stacked([self._classes(*page) for page in self._prepare(open_pages(image), rescale)])
 
     def test_size(self, size: Size, scale: float = 1.0) -> Size:
         """The height and width at which the network sees an image of this size."""
@@ -117,29 +133,66 @@ class Predictor:
         """Whether an image that the network would see at this size is cut into tiles."""
         return math.prod(test_size) > max(ALWAYS_WHOLE, 2 * math.prod(self.protocol.tile))
 
-    def _scores(self, source: Source, as_probabilities: bool) -> Iterator[tuple[slice, Array]]:
-        """Bands of rows, each with its scores [K,rows,W]: the mean of the views' probabilities, or one's logits."""
-        views = list(self._views(source))
-        arrays = self.network.arrays
-        height, width = source.shape
-        rows_a_band = max(arrays.band_elements // (len(self.labels) * width), FEWEST_ROWS_A_BAND)
-        for rows in spans(height, rows_a_band):
-            if len(views) == 1 and not as_probabilities:
-                yield rows, views[0].logits(rows)
-            else:
-                first, *others = (arrays.softmax(view.logits(rows)) for view in views)
-                yield rows, sum(others, first) / len(views)
+    def _prepare(self, pages: Iterable[Source], given: Rescale | None = None) -> Iterator[tuple[FittedSource, float]]:
+        """Each page in the model's bands, with the factor to resize it by. Pages of one size share their factor."""
+        chosen: dict[Size, Rescale] = {}
+        for page in pages:
+            source = FittedSource.of(page, self.spec)
+            self._say_once(source.conversion.note)
+            if given is None and page.shape not in chosen:
+                chosen[page.shape] = choose_rescale(self.network, self.spec, source)
+                self._say_once(chosen[page.shape].reason)
+            yield source, (given or chosen[page.shape]).factor
 
-    def _views(self, source: Source) -> Iterator[View]:
-        size, align_corners = source.shape, self.spec.architecture.align_corners
+    def _say_once(self, note: str) -> None:
+        if note and note not in self._said:
+            self._said.add(note)
+            say(note)
+
+    def _mask(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
+        return Mask.of(self._classes(source, factor, confidence), source, self.labels)
+
+    def _classes(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
+        classes = np.empty(source.shape, np.uint8)
+        self._write(source, factor, ArraySink(classes), confidence)
+        return classes
+
+    def _write(self, source: FittedSource, factor: float, mask: Sink, confidence: Sink | None) -> None:
+        arrays = self.network.arrays
+        for rows, columns, scores in self._scores(source, factor, as_probabilities=confidence is not None):
+            valid = source.read_valid(rows, columns)
+            if confidence is not None:
+                probability = arrays.to_numpy(arrays.best_score(scores))
+                confidence.write_window(rows, columns, _where(valid, np.rint(255 * probability).astype(np.uint8), 0))
+            mask.write_window(rows, columns, _where(valid, arrays.to_numpy(arrays.best_class(scores)), IGNORE))
+
+    def _scores(self, source: Source, factor: float, as_probabilities: bool) -> Iterator[tuple[slice, slice, Array]]:
+        """Windows of the result, with their scores [K,h,w]: the mean of the views' probabilities, or one's logits."""
+        arrays, classes = self.network.arrays, len(self.labels)
+        height, width = source.shape
+        inputs = self._inputs(rescaled(source, factor))
+        mirrorings = (False, True) if self.protocol.flip else (False,)
+        view = partial(View, self.network, size=source.shape, align_corners=self.spec.architecture.align_corners)
+        for columns in panels(self.network, inputs, width, classes, len(inputs) * len(mirrorings)):
+            views = [view(*one, panel=columns, mirrored=mirrored) for one in inputs for mirrored in mirrorings]
+            rows_a_band = max(arrays.band_elements // (classes * (columns.stop - columns.start)), FEWEST_ROWS_A_BAND)
+            for rows in spans(height, rows_a_band):
+                if len(views) == 1 and not as_probabilities:
+                    yield rows, columns, views[0].logits(rows)
+                else:
+                    first, *others = (arrays.softmax(view.logits(rows)) for view in views)
+                    yield rows, columns, sum(others, first) / len(views)
+
+    def _inputs(self, source: Source) -> list[tuple[Source, tuple[Windows, Windows]]]:
+        """For each of the protocol's scales, the image as the network sees it, and its windows."""
+        inputs = []
         for scale in self.protocol.scales:
-            height, width = self.test_size(size, scale)
-            if (height, width) != size and height * width > 4 * MAX_PIXELS:
+            height, width = self.test_size(source.shape, scale)
+            down, across = self._windows((height, width), self.test_size(source.shape))
+            if down.size * across.size > MAX_PIXELS:
                 raise InputError(f"At scale {scale} the image would be {width:,} x {height:,}. Give lower --scales.")
-            scaled = resized(source, (height, width))
-            windows = self._windows((height, width), self.test_size(size))
-            for mirrored in (False, True) if self.protocol.flip else (False,):
-                yield View(self.network, scaled, windows, size=size, mirrored=mirrored, align_corners=align_corners)
+            inputs.append((resized(source, (height, width)), (down, across)))
+        return inputs
 
     def _windows(self, size: Size, size_at_scale_1: Size) -> tuple[Windows, Windows]:
         is_tiled = not self.protocol.window and self.is_too_large(size_at_scale_1)
@@ -147,3 +200,14 @@ class Predictor:
         stride = self.protocol.stride or [round(side * (3 / 4 if is_tiled else 2 / 3)) for side in window]
         down, across = (Windows(size[axis], min(window[axis], size[axis]), stride[axis], is_tiled) for axis in (0, 1))
         return down, across
+
+
+def _where(valid: np.ndarray | None, values: np.ndarray, nodata: int) -> np.ndarray:
+    return values if valid is None else np.where(valid, values, values.dtype.type(nodata))
+
+
+def _stacked(pages: list[np.ndarray]) -> Any:
+    """One page is no stack, and pages of several sizes stay a list."""
+    if len(pages) == 1:
+        return pages[0]
+    return np.stack(pages) if len({page.shape for page in pages}) == 1 else pages

@@ -3,9 +3,11 @@
 The windows' coarse logits lie side by side in a mosaic. Upsampling each, blending them where they overlap, resizing
 to the image and mirroring back are all linear, and act on rows and columns apart. So the whole protocol is one matrix
 along each axis of the mosaic, and any band of the result can be made from the few rows of windows under it.
+A View covers one panel of the result's columns, so that those rows stay short however wide the image is.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +16,15 @@ from segkit.core.errors import SegkitError
 from segkit.core.interpolation import Axis, Taps, spans
 from segkit.core.resize import Size
 from segkit.inference.networks import Array, Network
-from segkit.io.sources import MirroredSource, Source
+from segkit.io.sources import MirroredSource, Source, first_pixel
 
 PIXELS_A_BATCH = 1 << 18
 COLUMNS_A_BLOCK = 128
+ELEMENTS_A_STRIP = 1 << 25
+"""The pixel values and logits of one row of windows. Up to three such rows are held."""
+FEWEST_WINDOWS_A_PANEL = 8
+PANEL_MULTIPLE = 256
+"""So that no tile of a written file lies in two panels."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,11 @@ class Windows:
     def starts(self) -> list[int]:
         return [*range(0, self.length - self.size, self.stride), self.length - self.size]
 
+    def over(self, pixels: slice) -> slice:
+        """The numbers of the windows that hold any of these pixels."""
+        starts = self.starts()
+        return slice(bisect_right(starts, pixels.start - self.size), bisect_left(starts, pixels.stop))
+
     def blend(self, upsample: Taps, coarse_size: int) -> Taps:
         """From this axis of the mosaic to the same axis of the network's input."""
         starts = self.starts()
@@ -47,6 +59,26 @@ class Windows:
         return Taps(sources.reshape(-1, self.length), (weights / weights.sum((0, 1))).reshape(-1, self.length))
 
 
+def panels(
+    network: Network, inputs: list[tuple[Source, tuple[Windows, Windows]]], width: int, classes: int, views: int
+) -> list[slice]:
+    """The columns of the result, in as few parts as memory allows: the windows on a border between two run twice."""
+    source, (down, across) = max(inputs, key=lambda one: one[0].shape[1])
+    count = len(across.starts())
+    if count <= FEWEST_WINDOWS_A_PANEL:
+        return [slice(0, width)]
+    budget = ELEMENTS_A_STRIP // views
+    pixels = down.size * across.size
+    values = pixels * len(first_pixel(source))
+    if count * (values + classes * pixels) <= budget:
+        return [slice(0, width)]
+    # Most networks give far fewer logits than one for each pixel and class. Only running one tells.
+    logits = network(np.stack([source.read_window(slice(0, down.size), slice(0, across.size))]))
+    windows_a_panel = max(budget // (values + math.prod(logits.shape)), FEWEST_WINDOWS_A_PANEL)
+    panel_count = math.ceil(count / windows_a_panel)
+    return list(spans(width, PANEL_MULTIPLE * math.ceil(width / panel_count / PANEL_MULTIPLE)))
+
+
 class View:
     def __init__(
         self,
@@ -55,27 +87,35 @@ class View:
         windows: tuple[Windows, Windows],
         *,
         size: Size,
+        panel: slice,
         mirrored: bool,
         align_corners: bool,
     ) -> None:
-        """`source` is the image as the network should see it, but unmirrored; `size` is that of the result."""
+        """`source` is the image as the network should see it, but unmirrored. `size` is that of the result, and
+        `panel` the columns of it to make."""
         self.network, self.arrays = network, network.arrays
         self.down, self.across = windows
         self.source = MirroredSource(source) if mirrored else source
+        resize_rows = Taps.linear(self.down.length, size[0], align_corners)
+        resize_columns = Taps.linear(self.across.length, size[1], align_corners)
+        resize_columns = (resize_columns.reversed() if mirrored else resize_columns).only(panel)
+        numbers = self.across.over(resize_columns.inputs())
+        self.lefts = self.across.starts()[numbers]
+        self.blank_logits: dict[bytes, Array] = {}
         self.strips = {0: self._strip(0)}
         _, self.strip_height, strip_width = self.strips[0].shape
+        coarse_width = strip_width // len(self.lefts)
 
-        def taps(along: Windows, coarse_size: int, final_size: int) -> Taps:
-            upsample = Taps.linear(coarse_size, along.size, align_corners)
-            resize = Taps.linear(along.length, final_size, align_corners)
-            return along.blend(upsample, coarse_size).then(resize)
+        def blend(along: Windows, coarse_size: int) -> Taps:
+            return along.blend(Taps.linear(coarse_size, along.size, align_corners), coarse_size)
 
-        self.rows = taps(self.down, self.strip_height, size[0])
-        columns = taps(self.across, strip_width // len(self.across.starts()), size[1])
-        self.columns = Axis(columns.reversed() if mirrored else columns, self.arrays.from_numpy)
+        self.rows = blend(self.down, self.strip_height).then(resize_rows)
+        columns = blend(self.across, coarse_width).then(resize_columns)
+        columns_of_strip = Taps(columns.sources - numbers.start * coarse_width, columns.weights)
+        self.columns = Axis(columns_of_strip, self.arrays.from_numpy)
 
     def logits(self, band: slice) -> Array:
-        """Rows `band` of the result, [K,rows,W]. Bands must come in order: the windows above are forgotten."""
+        """Rows `band` of the result, [K,rows,panel]. Bands must come in order: the windows above are forgotten."""
         coarse, weights = self._coarse_rows(band)
         blocks = (self.columns.block(outputs) for outputs in spans(self.columns.size, COLUMNS_A_BLOCK))
         parts = [self.arrays.matmul(coarse[..., inputs], matrix) for inputs, matrix in blocks]
@@ -102,14 +142,23 @@ class View:
     def _strip(self, number: int) -> Array:
         """One row of the mosaic, [K,h,windows*w]."""
         top = self.down.starts()[number]
-        lefts = self.across.starts()
-        rows = slice(top, top + self.down.size)
-        batch_size = max(PIXELS_A_BATCH // (self.down.size * self.across.size), 1)
-        logits: list[Array] = []
-        for batch in spans(len(lefts), batch_size):
-            windows = [self.source.read_window(rows, slice(left, left + self.across.size)) for left in lefts[batch]]
-            logits.extend(self.network(np.stack(windows)))
+        first, width = self.lefts[0], self.across.size
+        # In one read, since many files are compressed in whole rows.
+        pixels = self.source.read_window(slice(top, top + self.down.size), slice(first, self.lefts[-1] + width))
+        windows = [pixels[:, left - first : left - first + width] for left in self.lefts]
+        batch_size = max(PIXELS_A_BATCH // (self.down.size * width), 1)
+        logits = [part for batch in spans(len(windows), batch_size) for part in self._run(windows[batch])]
         strip = self.arrays.concatenate(logits, 2)
         if not math.isfinite(strip.sum()):
             raise SegkitError("The model's output is not finite. Try --precision fp32; if that fails, it has diverged.")
         return strip
+
+    def _run(self, windows: list[np.ndarray]) -> Array:
+        """Half of a scene can be nodata. Its windows are all alike, so the network sees them once."""
+        batch = np.stack(windows)
+        color = batch[0, 0, 0]
+        if not ((batch[:, -1] == color).all() and (batch == color).all()):  # the first test is the quick one
+            return self.network(batch)
+        if color.tobytes() not in self.blank_logits:
+            self.blank_logits = {color.tobytes(): self.network(batch[:1])[0]}
+        return [self.blank_logits[color.tobytes()]] * len(windows)

@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
-import tifffile
 
 from segkit.core.errors import InputError
 from segkit.core.labels import IGNORE, Color
@@ -37,6 +36,8 @@ def is_georeferenced(path: Path) -> bool:
         with path.open("rb") as file:
             if file.read(4) not in _TIFF_SIGNATURES:
                 return False
+            import tifffile  # slow to import
+
             file.seek(0)
             with tifffile.TiffFile(file) as tiff:
                 if any(name in tiff.pages.first.tags for name in _GEO_TAGS):
@@ -149,6 +150,7 @@ class GeoTiff:
 
     def __init__(self, path: "str | os.PathLike[str]", *, indexed: bool = False) -> None:
         self.path = Path(path).expanduser()
+        self.name = str(self.path)
         self._lock = threading.Lock()
         with _naming(self.path):
             with _open(self.path, sidecars=True) as described:
@@ -328,6 +330,8 @@ class GeoTiffSink:
         self._top = row
 
     def _finish(self) -> None:
+        import tifffile
+
         self._write_down_to(self._bottom)
         self._dataset.update_tags(**self.tags)
         self._dataset.close()

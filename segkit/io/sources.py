@@ -1,14 +1,21 @@
 """Where pixels come from, and where results go, a window at a time. Tiling knows these, and no file format."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from segkit.core.resize import Size, resize_image
-from segkit.io.images import ImageLike, read_image
+from segkit.core.interpolation import Taps, spans
+from segkit.core.resize import Size, fit_inside, resize_image
 
 WHOLE = slice(None)
+HELD_BYTES = 1 << 27
+"""An image of up to this size is resized whole, and a larger one as its windows are read."""
+VALUES_A_READ = 1 << 23
+MOST_BILINEAR_SHRINKING = 4
+"""Training shrinks images bilinearly, so a model's own resizing does too. Past this factor that skips most pixels."""
 
 
 @runtime_checkable
@@ -21,21 +28,49 @@ class Source(Protocol):
         """The pixels, [rows,columns,bands]."""
 
 
+class Scene(Source, Protocol):
+    """A Source that also knows where it has data, and how large its pixels are."""
+
+    @property
+    def ground_resolution(self) -> float | None:
+        """In metres a pixel."""
+
+    @property
+    def may_have_nodata(self) -> bool: ...
+
+    def read_with_valid(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels, and which of them hold data, as bool [rows,columns]."""
+
+
 class Sink(Protocol):
     def write_window(self, rows: slice, columns: slice, values: np.ndarray) -> None:
-        """`values` are [rows,columns], or [K,rows,columns]. Each pixel comes once, from the top down."""
+        """`values` are [rows,columns], or [K,rows,columns]. Each pixel comes once, from the top down. A very wide
+        image comes in panels, from left to right."""
 
 
 @dataclass(frozen=True)
 class ArraySource:
     pixels: np.ndarray
+    valid: np.ndarray | None = None
+    """Which pixels hold data. One that is not finite never does."""
+    ground_resolution: float | None = None
+    name: str = "The image"
 
     @property
     def shape(self) -> Size:
         return self.pixels.shape[0], self.pixels.shape[1]
 
+    @property
+    def may_have_nodata(self) -> bool:
+        return self.valid is not None or self.pixels.dtype.kind == "f"
+
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
         return self.pixels[rows, columns]
+
+    def read_with_valid(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        pixels = self.read_window(rows, columns)
+        finite = np.isfinite(pixels).all(2)
+        return pixels, finite if self.valid is None else finite & self.valid[rows, columns]
 
 
 @dataclass(frozen=True)
@@ -52,6 +87,38 @@ class MirroredSource:
         return self.source.read_window(rows, slice(width - right, width - left))[:, ::-1]
 
 
+class ResampledSource:
+    """A source at another size. However large a window is in the original, that is read a few rows at a time."""
+
+    def __init__(self, source: Source, size: Size, kernel: Callable[[int, int], Taps]) -> None:
+        self.source, self.shape = source, size
+        self.pixel = first_pixel(source)
+        self.rows, self.columns = (kernel(old, new).sparse() for old, new in zip(source.shape, size, strict=True))
+
+    def read_window(self, rows: slice, columns: slice) -> np.ndarray:
+        down, across = self.rows[rows].tocsc(), self.columns[columns]
+        left, right = int(across.indices.min()), int(across.indices.max()) + 1
+        across = across[:, left:right]
+        bands, width = len(self.pixel), across.shape[0]
+        result = np.zeros((down.shape[0], width, bands), np.float32)
+        used_rows = np.flatnonzero(np.diff(down.indptr))
+        top, bottom = int(used_rows[0]), int(used_rows[-1]) + 1
+        for part in spans(bottom - top, max(VALUES_A_READ // ((right - left) * bands), 1)):
+            read = slice(top + part.start, top + part.stop)
+            weights = down[:, read]
+            if not weights.nnz:
+                continue
+            made = slice(weights.indices.min(), weights.indices.max() + 1)
+            pixels = self.source.read_window(read, slice(left, right))
+            new_rows = weights[made] @ pixels.reshape(len(pixels), -1).astype(np.float32)
+            by_column = new_rows.reshape(len(new_rows), -1, bands).swapaxes(0, 1).reshape(right - left, -1)
+            result[made] += (across @ by_column).reshape(width, -1, bands).swapaxes(0, 1)
+        if self.pixel.dtype.kind == "f":
+            return result
+        limits = np.iinfo(self.pixel.dtype)
+        return np.rint(result, out=result).clip(limits.min, limits.max, out=result).astype(self.pixel.dtype)
+
+
 @dataclass(frozen=True)
 class ArraySink:
     values: np.ndarray
@@ -60,10 +127,46 @@ class ArraySink:
         self.values[..., rows, columns] = values
 
 
-def open_source(image: "ImageLike | Source") -> Source:
-    return image if isinstance(image, Source) else ArraySource(read_image(image))
+def first_pixel(source: Source) -> np.ndarray:
+    """[bands], which tells their number and type."""
+    return source.read_window(slice(0, 1), slice(0, 1))[0, 0]
+
+
+def spread_windows(shape: Size, size: Size, most_a_side: int) -> list[tuple[slice, slice]]:
+    """The rows and columns of windows that sample an image evenly, and do not overlap."""
+
+    def along(length: int, side: int) -> list[slice]:
+        side = min(side, length)
+        count = min(length // side, most_a_side)
+        starts = ((2 * number + 1) * length // (2 * count) - side // 2 for number in range(count))
+        return [slice(start, start + side) for start in starts]
+
+    return list(product(along(shape[0], size[0]), along(shape[1], size[1])))
+
+
+def rescaled(source: Source, factor: float) -> Source:
+    size = fit_inside(source.shape, None, factor)
+    return shrunk(source, size) if factor < 1 else resized(source, size)
 
 
 def resized(source: Source, size: Size) -> Source:
-    """A source that must be resized is read whole."""
-    return source if size == source.shape else ArraySource(resize_image(source.read_window(WHOLE, WHOLE), size))
+    """Bilinearly, as a model saw its images in training."""
+    if size == source.shape:
+        return source
+    if any(old > MOST_BILINEAR_SHRINKING * (new + 1) for old, new in zip(source.shape, size, strict=True)):
+        return shrunk(source, size)
+    if _can_be_held(source, source.shape) and _can_be_held(source, size):
+        return ArraySource(resize_image(source.read_window(WHOLE, WHOLE), size))
+    return ResampledSource(source, size, Taps.linear)
+
+
+def shrunk(source: Source, size: Size) -> Source:
+    """Without aliasing, by any factor."""
+    if size == source.shape:
+        return source
+    smaller = ResampledSource(source, size, Taps.lanczos)
+    return ArraySource(smaller.read_window(WHOLE, WHOLE)) if _can_be_held(source, size) else smaller
+
+
+def _can_be_held(source: Source, size: Size) -> bool:
+    return size[0] * size[1] * first_pixel(source).nbytes <= HELD_BYTES
