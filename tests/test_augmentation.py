@@ -11,7 +11,7 @@ from segkit.core.resize import crop_of_scaled_image, crop_of_scaled_mask
 from segkit.data.cache import SampleCache
 from segkit.data.dataset import open_dataset
 from segkit.data.loading import Stream
-from segkit.data.transforms import MEAN_COLOR, Augmentation
+from segkit.data.transforms import Augmentation
 
 
 @given(st.integers(20, 200), st.integers(20, 200), st.data())
@@ -31,7 +31,7 @@ def test_masks_stay_on_their_images_and_padding_is_ignored(tiny, extra):
     for seed in range(5):
         image, cropped = augment(np.dstack([255 * (mask - 1)] * 3), mask, np.random.default_rng(seed))
         assert set(np.unique(cropped)) == {1, 2, 255}
-        assert np.median(image[cropped == 255], 0).tolist() == list(MEAN_COLOR)
+        assert np.median(image[cropped == 255], 0).tolist() == list((124, 116, 104))
         assert ((image[..., 0] > 127) == (cropped == 2))[cropped != 255].mean() > 0.97
 
 

@@ -47,6 +47,15 @@ class Bands(BaseModel):
             raise ValueError("a band's range is empty")
         return self
 
+    @classmethod
+    def of_fractions(cls, count: int) -> Self:
+        """For a module that segkit did not train, which takes `count` bands from 0 to 1."""
+        if count == 3:
+            return cls()
+        numbers, low, high = tuple(range(1, count + 1)), (0,) * count, (1,) * count
+        unit = {"dtype": "float", "low": low, "high": high, "full_scale": 1, "peaks": (0, 1)}
+        return cls.model_validate({"numbers": numbers, "stored_counts": (count,), "is_color": False, **unit})
+
     @property
     def count(self) -> int:
         return len(self.numbers)
@@ -90,3 +99,6 @@ class Bands(BaseModel):
         if distinct == tuple(range(1, most + 1)):
             return "8-bit RGB" if self.is_8_bit_rgb else values
         return f"{values} (numbers {','.join(map(str, distinct))} of {most})"
+
+
+PHOTOS = Bands()

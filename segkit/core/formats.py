@@ -23,8 +23,9 @@ def migrate_config(config: Tree, version: int) -> Tree:
     """A stored training config, with the keys that make it mean today what it meant then."""
     data = config.get("data")
     if version == 1 and isinstance(data, dict) and data.get("format") == "custom":
-        # COCO's objects were drawn in the file's order.
-        return config | {"data": {"overlap": "later", **data}}
+        # COCO's objects were drawn in the file's order. Only a file's first page was read, whole, with no coordinates.
+        rules = {"overlap": "later", "pages": "first", "window": 0, "georeferenced": False}
+        return config | {"data": rules | data}
     return config
 
 

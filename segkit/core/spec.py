@@ -29,13 +29,14 @@ class ModelSpec(Section):
     """Of the training images, in metres a pixel."""
 
     @classmethod
-    def of(cls, config: Config, labels: LabelSpace) -> Self:
+    def of(cls, config: Config, labels: LabelSpace, **from_data: Any) -> Self:
         return cls(
             architecture=config.model,
             labels=labels,
             protocol=config.test,
             zoom=config.data.zoom,
             sided=bool(config.augment.sided),
+            **from_data,
         )
 
     @field_validator("architecture")
@@ -48,7 +49,9 @@ class ModelSpec(Section):
         self, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None
     ) -> Conversion:
         """What fits an image to this model, judged by its stored `pixels` or a sample of them. Or a refusal."""
-        return conversion_for(self.bands, value_stats(pixels, valid), name)
+        return conversion_for(
+            self.bands, value_stats(pixels, valid), name, self.protocol.bands, self.protocol.value_range
+        )
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"architecture": {"pretrained"}})

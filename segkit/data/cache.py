@@ -16,13 +16,15 @@ from functools import cached_property
 import numpy as np
 
 from segkit.config import DataConfig
-from segkit.core.labels import LabelSpace
+from segkit.core.bands import PHOTOS, Bands
+from segkit.core.conversion import fit
+from segkit.core.labels import IGNORE, LabelSpace
 from segkit.data.sample import Sample
 from segkit.io.files import digest, stamp
 from segkit.runtime import distributed
 
 HASH_BYTES = len(digest([]))
-"""A slot holds RGB, then classes, then a hash of the two files' paths, sizes and modification times.
+"""A slot holds fitted pixels, then classes, then a hash of the sample's key and of its files' stamps.
 
 The hash is written last, so a slot whose hash matches is complete and up to date.
 """
@@ -40,13 +42,21 @@ class SampleCache:
     """Keeps the first samples that fit in `budget` bytes. An epoch visits each once, so evicting would gain nothing."""
 
     def __init__(
-        self, samples: Sequence[Sample], sizes: Mapping[str, tuple[int, int]], labels: LabelSpace, budget: int
+        self,
+        samples: Sequence[Sample],
+        sizes: Mapping[str, tuple[int, int]],
+        labels: LabelSpace,
+        budget: int,
+        bands: Bands = PHOTOS,
     ) -> None:
-        """`sizes` are by the image's path."""
+        """`sizes` are by the samples' keys."""
         self.samples = samples
-        self.labels = labels
-        self.sizes = [sizes[str(sample.image)] for sample in samples]
-        slot_bytes = [4 * math.prod(size) + HASH_BYTES for size in self.sizes]
+        self.labels, self.bands = labels, bands
+        self.pixel_bytes = bands.count * bands.fitted_dtype.itemsize
+        self.sizes = [sizes[sample.key] for sample in samples]
+        slot_bytes = [self._content_bytes(size) + HASH_BYTES for size in self.sizes]
+        # Floats must start at a multiple of their size.
+        slot_bytes = [count + -count % bands.fitted_dtype.itemsize for count in slot_bytes]
         self.starts = np.cumsum([0, *slot_bytes]).tolist()
         common_budget = min(distributed.on_each(lambda: budget))  # all processes must lay the file out alike
         self.kept = int(np.searchsorted(self.starts, common_budget, "right")) - 1
@@ -56,24 +66,33 @@ class SampleCache:
         return len(self.samples)
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """RGB and classes. They may be read-only."""
+        """Fitted pixels and classes. They may be read-only."""
         sample, size = self.samples[index], self.sizes[index]
         if index >= self.kept:
-            return sample.read(self.labels)
+            return self._read(sample)
         sample.require_files()
         start = self.starts[index]
-        end = self.starts[index + 1] - HASH_BYTES
-        files_hash = digest(stamp(path) for path in (sample.image, sample.mask) if path).encode()
+        end = start + self._content_bytes(size)
+        files_hash = digest([sample.key, *(stamp(path) for path in (sample.image, sample.mask) if path)]).encode()
         if os.pread(self.descriptor, HASH_BYTES, end) == files_hash:
-            image, mask = np.split(self._bytes[start:end], [3 * math.prod(size)])
-            return image.reshape(*size, 3), mask.reshape(size)
-        image, mask = sample.read(self.labels)
+            image, mask = np.split(self._bytes[start:end], [self.pixel_bytes * math.prod(size)])
+            return image.view(self.bands.fitted_dtype).reshape(*size, -1), mask.reshape(size)
+        image, mask = self._read(sample)
         if mask.shape == size:
             with suppress(OSError):  # on a full disk the slot is left without its hash, and so counts as empty
                 os.pwrite(self.descriptor, bytes(HASH_BYTES), end)
                 if os.pwritev(self.descriptor, [image.data, mask.data], start) == end - start:
                     os.pwrite(self.descriptor, files_hash, end)
         return image, mask
+
+    def _read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        pixels, mask = sample.read(self.labels)
+        # Nodata is among what is ignored, and its values must not count against the image.
+        valid = None if pixels.dtype == np.uint8 else mask != IGNORE
+        return np.ascontiguousarray(fit(self.bands, pixels, sample.key, valid)), np.ascontiguousarray(mask)
+
+    def _content_bytes(self, size: tuple[int, int]) -> int:
+        return (self.pixel_bytes + 1) * math.prod(size)
 
     def close(self) -> None:
         vars(self).pop("_bytes", None)

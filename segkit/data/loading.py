@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from segkit.config import Config
+from segkit.core.bands import Bands
 from segkit.data.cache import SampleCache
 from segkit.data.transforms import Augmentation
 from segkit.runtime import distributed
 from segkit.runtime.threads import cores, map_ahead
 
 Batch = dict[str, Tensor]
-"""By name: "images" are uint8 [B,H,W,3], and "masks" are classes [B,H,W]."""
+"""By name: "images" are fitted pixels [B,H,W,bands], and "masks" are classes [B,H,W]."""
 
 
 @lru_cache(2)
@@ -26,8 +27,8 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 class _PerThread(threading.local):
     """An augmentation holds its random state, so each thread builds its own."""
 
-    def __init__(self, config: Config) -> None:
-        self.augmentation = Augmentation(config)
+    def __init__(self, config: Config, bands: Bands) -> None:
+        self.augmentation = Augmentation(config, bands)
 
 
 class Stream:
@@ -35,7 +36,7 @@ class Stream:
 
     def __init__(self, samples: SampleCache, config: Config) -> None:
         self.samples, self.seed = samples, config.seed
-        self.per_thread = _PerThread(config)
+        self.per_thread = _PerThread(config, samples.bands)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
         self.offsets = range(distributed.rank() * share, (distributed.rank() + 1) * share)

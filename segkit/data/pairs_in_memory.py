@@ -9,7 +9,7 @@ import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR
-from segkit.io.images import read_image, tensor_as_array
+from segkit.io.images import read_pixels, tensor_as_array
 from segkit.io.masks import channels_of, read_mask
 
 IMAGE_KEYS = ("image", "img", "pixel_values")
@@ -19,12 +19,14 @@ NEGATIVE = 65535
 
 
 def read_pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """RGB [H,W,3], and the mask's values [H,W]."""
+    """Stored pixels [H,W,C], and the mask's values [H,W]."""
     try:
         image, mask = _unpack(item)
-        image, mask = read_image(image), _as_values(mask)
+        image, mask = read_pixels(image), _as_values(mask)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    if image.shape[:2] != mask.shape and image.shape[1:] == mask.shape:  # bands first, as rasterio reads them
+        image = read_pixels(image.transpose(1, 2, 0))
     if image.shape[:2] != mask.shape:
         (height, width), (tall, wide) = image.shape[:2], mask.shape
         raise InputError(f"{name}: the image is {width}x{height} but its mask is {wide}x{tall}. Give both one size.")

@@ -10,14 +10,16 @@ import onnx
 import torch
 import torch.nn.functional as F
 
+from segkit.core.bands import LIMITS
 from segkit.core.errors import InputError
 from segkit.inference.networks.onnx import open_session
 from segkit.io.card import Card
 from segkit.models.running import Model, frozen_copy
 
 OPSET = 18
-TRACED_AT = (2, 3, 160, 192)
-CHECKED_AT = ((1, 3, 97, 131), (3, 3, 232, 75))
+TRACED_AT = (2, 160, 192)
+CHECKED_AT = ((1, 97, 131), (3, 232, 75))
+"""These are batch, height and width."""
 TOLERANCE = 1e-3
 """Of the largest logit."""
 
@@ -35,12 +37,12 @@ def quietly() -> Iterator[None]:
 
 
 def to_onnx(model: Model, card: Card) -> onnx.ModelProto:
-    """`image`, RGB floats in 0..1 [batch,3,height,width], to `logits` [batch,K,height,width]."""
+    """`image`, scaled floats [batch,bands,height,width], to `logits` [batch,K,height,width]."""
     try:
         with quietly():
             program = torch.onnx.export(
                 frozen_copy(model),
-                (torch.zeros(TRACED_AT),),
+                (torch.zeros(TRACED_AT[0], model.bands, *TRACED_AT[1:]),),
                 input_names=["image"],
                 output_names=["logits"],
                 dynamic_shapes=({0: "batch", 2: "height", 3: "width"},),
@@ -58,6 +60,7 @@ def to_onnx(model: Model, card: Card) -> onnx.ModelProto:
         del part.metadata_props[:]  # stack traces, with this machine's paths
     protocol = {**card.spec.protocol.model_dump(), "zoom": card.spec.zoom}
     plain = {"classes": card.spec.labels.names, "colors": card.spec.labels.colors, "test": protocol}
+    plain["input"] = card.spec.bands.model_dump(include={"numbers", "dtype", "low", "high"}) | {"limits": LIMITS}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in plain.items()} | card.to_metadata())
     return graph
 
@@ -68,8 +71,9 @@ def check_against_torch(graph: onnx.ModelProto, model: Model, card: Card) -> flo
     session = open_session(graph)
     generator = torch.Generator().manual_seed(0)
     agreements = []
-    for shape in CHECKED_AT:
-        images = F.interpolate(torch.rand(*shape[:2], 9, 9, generator=generator), shape[2:], mode="bilinear")
+    for batch, height, width in CHECKED_AT:
+        coarse = torch.rand(batch, model.bands, 9, 9, generator=generator)
+        images = F.interpolate(coarse, (height, width), mode="bilinear")
         expected = model(images)
         try:
             logits = torch.from_numpy(session.run(None, {"image": images.numpy()})[0])
@@ -77,7 +81,7 @@ def check_against_torch(graph: onnx.ModelProto, model: Model, card: Card) -> flo
             logits = torch.empty(0)
         if logits.shape != expected.shape or not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
             raise InputError(
-                f"In ONNX, {card.spec.architecture} differs from torch on an image of {shape[3]}x{shape[2]}, "
+                f"In ONNX, {card.spec.architecture} differs from torch on an image of {width}x{height}, "
                 "so no file was written. Use its weights file. In layers of your own, let no Python "
                 "number or branch depend on the image's size."
             )

@@ -22,7 +22,6 @@ from segkit.export.graph import quietly
 from segkit.inference import Predictor, load
 from segkit.inference.networks.onnx import as_graph_input
 from segkit.io.card import Card
-from segkit.io.images import read_image
 from segkit.io.runs import Run
 from segkit.runtime.console import say
 
@@ -70,7 +69,7 @@ def quantise_and_compare(
     for name, predictor in predictors.items():
         tally = tally_predictions(predictor, scored, dataset.labels, full=False)
         measured[f"miou_{name}"] = summarise(tally, config, predictor.labels)["miou"]
-    image = read_image(scored[0].image)
+    image = scored[0].read_pixels()
     in_turns = [[_seconds(predictor, image) for predictor in predictors.values()] for _ in range(TIMINGS)]
     measured["seconds_fp32"], measured["seconds_int8"] = map(statistics.median, zip(*in_turns, strict=True))
     return quantised, measured
@@ -103,7 +102,8 @@ class _Reader(quantization.CalibrationDataReader):
 def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for sample in samples:
-        image = read_image(sample.image)
+        pixels = sample.read_pixels()
+        image = predictor.spec.conversion_for(pixels, sample.key)(pixels)
         image = resize_image(image, predictor.test_size(image.shape[:2]))
         top, left = (rng.integers(max(side - CALIBRATION_SIDE, 0) + 1) for side in image.shape[:2])
         crop = image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE]

@@ -29,9 +29,10 @@ class Card:
     """Where the data had no validation split: hashes of the images that were set aside as one."""
 
     @classmethod
-    def of(cls, config: Config, labels: LabelSpace, held_out: tuple[str, ...] = ()) -> Self:
+    def of(cls, config: Config, labels: LabelSpace, held_out: tuple[str, ...] = (), **from_data: Any) -> Self:
+        """`from_data` are the spec's fields that the training images decide, such as `bands`."""
         record = config.model_dump(mode="json", exclude=INCIDENTAL_KEYS)  # paths would tell of this machine
-        return cls(ModelSpec.of(config, labels), record, held_out)
+        return cls(ModelSpec.of(config, labels, **from_data), record, held_out)
 
     def data_config(self) -> DataConfig:
         """How the model's dataset was read."""

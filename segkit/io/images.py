@@ -20,6 +20,7 @@ from segkit.core.labels import Color
 from segkit.core.scaling import picture_of
 from segkit.io.deep_images import read_deep
 from segkit.io.files import stamp
+from segkit.io.video import is_video
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -100,6 +101,8 @@ def _open_file(path: Path, content: bytes | None = None) -> Iterator[BinaryIO]:
     except _DECODING_ERRORS as error:
         if is_unsupported_image(path):
             raise InputError(describe_unsupported(path)) from None
+        if is_video(path):
+            raise InputError(f"{path} is a video, not an image. Give it to `segkit predict`.") from None
         raise InputError(f"{path} cannot be read ({error}). Replace it with a whole copy, or remove it.") from None
 
 

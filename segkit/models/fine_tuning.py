@@ -9,6 +9,7 @@ from segkit.core.errors import InputError, first_few
 from segkit.core.labels import LabelSpace, match_names
 from segkit.io.card import read_card
 from segkit.models.own import Model
+from segkit.models.stems import kernels_for
 from segkit.models.weights import read_weights
 from segkit.runtime.console import say
 
@@ -42,11 +43,20 @@ def initialise_from(model: Model, labels: LabelSpace, path: Path) -> None:
             tensor[list(rows)] = stored[list(rows.values())]
         elif stored is not None and stored.shape == tensor.shape:
             tensor.copy_(stored)
-        else:
+        elif stored is not None and stored.ndim == 4 and _is_stem(tensor, stored, model.bands, card.spec.bands.count):
+            tensor.copy_(kernels_for(stored, model.bands))
+        elif name not in ("mean", "std"):  # which have one number for each band, and are not learnt
             not_copied.add(layer)
     say(f"Starting from {path}.")
+    if model.bands != card.spec.bands.count:
+        say(f"Its first convolution is adapted from {card.spec.bands.count} bands to {model.bands}.")
     if classifiers and labels.names != card.spec.labels.names:
         kept = first_few([labels.names[row] for row in rows if next(iter(classifiers)) not in not_copied], 10) or "none"
         say(f"The classifier is renewed for {len(labels)} classes. Kept by name: {kept}.")
     if not_copied:
         say(f"With random weights, as that model has none that fit: {first_few(sorted(not_copied))}.")
+
+
+def _is_stem(tensor: torch.Tensor, stored: torch.Tensor, bands: int, stored_bands: int) -> bool:
+    """Whether these are one convolution's weights, which differ only in the two models' numbers of bands."""
+    return stored.shape[1:2] == (stored_bands,) and tensor.shape == (len(stored), bands, *stored.shape[2:])

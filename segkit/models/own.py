@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from segkit.config import Config, ModelConfig
+from segkit.core.bands import Bands
 from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.io.card import Card
@@ -59,9 +60,10 @@ def is_all_segkits(architecture: ModelConfig) -> bool:
     return not architecture.module and architecture.head in HEADS
 
 
-def build(architecture: ModelConfig, classes: int) -> Model:
+def build(architecture: ModelConfig, classes: int, bands: int = 3) -> Model:
+    """A module of the user's own takes the bands that its code says."""
     if not architecture.module:
-        return Segmenter(architecture, classes)
+        return Segmenter(architecture, classes, bands)
     check_model(architecture)
     return require_classes(_wrap(_factories[architecture.module](classes)), classes)
 
@@ -101,7 +103,10 @@ def describe_module(module: nn.Module) -> tuple[Model, Card, Run | None]:
     model, architecture = adopt(module)
     if module in _trained:
         return model, *_trained[module]
-    return model, Card.of(Config(model=architecture), LabelSpace.numbered(model.classes)), None
+    card = Card.of(
+        Config(model=architecture), LabelSpace.numbered(model.classes), bands=Bands.of_fractions(model.bands)
+    )
+    return model, card, None
 
 
 def _wrap(module: Any) -> OwnModel:
@@ -133,7 +138,7 @@ def _without_weights(model: OwnModel) -> OwnModel:
 def _is_as_built(model: Segmenter) -> bool:
     """Whether its config alone would rebuild it, as it would not after `model.head.block = MyBlock()`."""
     with without_random_weights():
-        rebuilt = Segmenter(model.config.model_copy(update={"pretrained": False}), model.classes)
+        rebuilt = Segmenter(model.config.model_copy(update={"pretrained": False}), model.classes, model.bands)
     given = _settings(model)
     return given == _settings(rebuilt) or given == _settings(accelerate(rebuilt))
 

@@ -1,6 +1,7 @@
 """Normalisation, encoder and heads as one module."""
 
 from contextlib import AbstractContextManager
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,24 +13,30 @@ from segkit.core.errors import InputError
 from segkit.models import blocks
 from segkit.models.assembly import build_parts
 from segkit.models.encoders.pretrained import check_name, normalisation
+from segkit.models.stems import adapt_stems
 
 
 class Segmenter(nn.Module):
-    """RGB floats in 0..1, [B,3,H,W] of any size, to logits [B,K,H,W]."""
+    """Floats in about 0..1, [B,bands,H,W] of any size, to logits [B,K,H,W]."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ModelConfig, classes: int) -> None:
+    def __init__(self, config: ModelConfig, classes: int, bands: int = 3) -> None:
         super().__init__()
         check_architecture(config)
         self.config = config
         self.classes = classes
+        self.bands = bands
         mean, std = normalisation(config.encoder)
-        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
+        if bands != 3:
+            mean, std = (fmean(mean),) * bands, (fmean(std),) * bands
+        self.register_buffer("mean", torch.tensor(mean).view(bands, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(bands, 1, 1))
 
         parts = build_parts(config, classes)
+        if bands != 3:  # after the ImageNet weights, which fit only RGB
+            adapt_stems(parts.encoder.network, bands, config.encoder)
         self.encoder_adapter = parts.encoder
         self.encoder = parts.encoder.network
         self.head = parts.head
@@ -102,16 +109,23 @@ def check_architecture(config: ModelConfig) -> None:
 
 
 def build_model(
-    encoder: str = "resnet50", head: str = "ccnet", *, num_classes: int, pretrained: Any = False, **options: Any
+    encoder: str = "resnet50",
+    head: str = "ccnet",
+    *,
+    num_classes: int,
+    num_bands: int = 3,
+    pretrained: Any = False,
+    **options: Any,
 ) -> Segmenter:
-    """A new model of plain torch layers, from RGB floats in 0..1, [B,3,H,W] of any size, to logits [B,K,H,W].
+    """A new model of plain torch layers, from floats in 0..1, [B,bands,H,W] of any size, to logits [B,K,H,W].
 
     Args:
         encoder: A timm name, such as `resnet18` or `convnext_tiny`.
         head: A built-in head, a decoder of segmentation-models-pytorch, or a name given to `register_block`.
         num_classes: K.
+        num_bands: 3 for RGB. For another number, the encoder's first convolution is adapted.
         pretrained: True downloads the encoder's ImageNet weights, and a path reads them from that file.
         **options: The other keys of a recipe's `model`, such as `detail=True`.
     """
     keys = {"encoder": encoder, "head": head, "pretrained": pretrained, **options}
-    return Segmenter(parse_config({"model": keys}, "build_model").model, num_classes)
+    return Segmenter(parse_config({"model": keys}, "build_model").model, num_classes, num_bands)

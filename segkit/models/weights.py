@@ -43,7 +43,7 @@ def model_with(tensors: dict[str, Tensor], card: Card, source: Path) -> own.Mode
     # The user's own code may draw numbers that are not stored, so only segkit's layers skip that.
     is_all_segkits = own.is_all_segkits(architecture)
     with without_random_weights() if is_all_segkits else torch.random.fork_rng(devices=[]):
-        model = own.build(architecture, len(card.spec.labels))
+        model = own.build(architecture, len(card.spec.labels), card.spec.bands.count)
     load_tensors(model, tensors, source)
     return model.eval()
 

@@ -1,6 +1,7 @@
 """Any torch module, with the interface that training and prediction expect of a Segmenter."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ class OwnModel(nn.Module):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
-        self.multiple, outputs = _probe(module)
+        self.bands, self.multiple, outputs = _probe(module)
         self.is_sigmoid = outputs == 1
         self.classes = max(outputs, 2)
 
@@ -84,17 +85,20 @@ def _named_logits(result: Any) -> dict[str, Tensor]:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _probe(module: nn.Module) -> tuple[int, int]:
-    """The multiple that the module needs sides to be, and its number of outputs. It is left as it was."""
+def _probe(module: nn.Module) -> tuple[int, int, int]:
+    """The module's number of bands, the multiple that it needs sides to be, and its number of outputs.
+
+    It is left as it was.
+    """
     modes = {layer: layer.training for layer in module.modules()}
     device = next(module.parameters(), torch.empty(0)).device
     failures: list[object] = []
     try:
         module.eval()
-        for multiple in MULTIPLES:
+        for bands, multiple in product(_likely_bands(module), MULTIPLES):
             height, width = (_rounded_up(side, multiple) for side in PROBE_SIZE)
             try:
-                image = torch.zeros(1, 3, height, width, device=device, requires_grad=True)
+                image = torch.zeros(1, bands, height, width, device=device, requires_grad=True)
                 logits = _named_logits(module(image.clone()))["main"]
             except (RuntimeError, ValueError, AssertionError, TypeError) as error:
                 failures.append(error)
@@ -102,15 +106,21 @@ def _probe(module: nn.Module) -> tuple[int, int]:
             _refuse_probabilities(logits)
             is_coarse = logits.shape[2] <= (height + 1) // 2
             if is_coarse or logits.shape[2:] == (height, width):
-                return multiple, logits.shape[1]
+                return bands, multiple, logits.shape[1]
             failures.append(f"its result for {height}x{width} is {logits.shape[2]}x{logits.shape[3]}")
     finally:
         for layer, was_training in modes.items():
             layer.training = was_training
     raise InputError(
-        f"{type(module).__name__} fails on an image ({failures[1]}). It must take float32 RGB [B,3,H,W], at any size "
+        f"{type(module).__name__} fails on an image ({failures[1]}). It must take float32 [B,bands,H,W], at any size "
         "whose sides are multiples of 32, and return logits that cover the whole image."
     )
+
+
+def _likely_bands(module: nn.Module) -> list[int]:
+    """RGB, or the inputs of the first convolution. The narrowest, in case the layers were made in another order."""
+    inputs = [layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    return list(dict.fromkeys([3, *inputs[:1], min(inputs, default=3)]))
 
 
 def _refuse_probabilities(output: Tensor) -> None:

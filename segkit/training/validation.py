@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from segkit.core.labels import IGNORE
 from segkit.evaluation.confusion import mean_of_present, ratio
 from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import Scores, summarise
@@ -47,7 +48,9 @@ def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: R
     for kind, samples in (("best", best), ("worst", worst)):
         for number, sample in enumerate(samples, 1):
             image, truth = sample.read(plan.labels)
-            picture = comparison(image, truth, predictor.classes(image), plan.labels)
+            shown = predictor.spec.conversion_for(image, sample.key, truth != IGNORE).picture(image)
+            picture = comparison(shown, truth, predictor.classes(image), plan.labels)
             write_atomically(run.example(kind, number), encode_jpeg(picture), sync=False)
             examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
-    write_atomically(run.scores, json.dumps({**scores, "colors": plan.labels.colors, "examples": examples}).encode())
+    pictures = {"colors": plan.labels.colors, "examples": examples, "stretch": predictor.spec.bands.stretch()}
+    write_atomically(run.scores, json.dumps(scores | pictures).encode())

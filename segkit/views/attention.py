@@ -20,6 +20,8 @@ class Attention:
     """What the maps cover: the image, or of a very large one the tile around the pixel."""
     at: tuple[int, int]
     """The pixel's x and y in `image`."""
+    caption: str = ""
+    """How `image` was stretched, if it was."""
 
     def picture(self) -> bytes:
         """A PNG: the image, then each map laid over it, or as bars."""
@@ -46,6 +48,8 @@ class Attention:
                 figure.colorbar(heat, shrink=0.8, format="%.2g")
             axes.plot(*self.at, "+", color="red", markersize=13, markeredgewidth=2)
             axes.set_axis_off()
+        if self.caption:
+            figure.supxlabel(self.caption, fontsize="small", color="dimgray")
         buffer = io.BytesIO()
         figure.savefig(buffer, format="png", dpi=100)
         return buffer.getvalue()

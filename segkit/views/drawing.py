@@ -1,5 +1,6 @@
 """Pictures for people: overlays with a legend, and an image beside its truth, prediction and errors."""
 
+import textwrap
 from collections.abc import Sequence
 
 import cv2
@@ -24,19 +25,20 @@ def blend(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, out: np.ndarr
     return out
 
 
-def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace) -> np.ndarray:
+def overlay(image: np.ndarray, mask: np.ndarray, labels: LabelSpace, caption: str = "") -> np.ndarray:
     """The classes' colours over the image, and below it a legend of those present, largest first."""
     areas = class_areas(mask)[: len(labels)]
     present = [int(index) for index in np.argsort(-areas, kind="stable")[:LEGEND_CLASSES] if areas[index]]
     if max(mask.shape) > MAX_JPEG_SIDE:
         image, mask = shrink(image, mask, MAX_JPEG_SIDE)
-    key = legend(labels, present, image.shape[1])
+    key = legend(labels, present, image.shape[1], caption)
     picture = np.empty((len(image) + len(key), *image.shape[1:]), np.uint8)
     picture[len(image) :] = key
     return blend(image, mask, labels, picture)
 
 
-def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray:
+def legend(labels: LabelSpace, classes: Sequence[int], width: int, caption: str = "") -> np.ndarray:
+    """`caption` goes below the classes."""
     size = min(max(width // 60, 10), 96)
     line = round(1.5 * size)
     gap = size // 2
@@ -48,12 +50,22 @@ def legend(labels: LabelSpace, classes: Sequence[int], width: int) -> np.ndarray
             x, y = gap, y + line
         places[index] = x, y
         x += extent
-    canvas = Image.new("RGB", (width, y + line), "white")
+    caption_lines = _wrapped(caption, size, width - 2 * gap)
+    canvas = Image.new("RGB", (width, y + line * (1 + len(caption_lines))), "white")
     pen = ImageDraw.Draw(canvas)
+    for number, text in enumerate(caption_lines, 1):
+        pen.text((gap, y + number * line + size / 2), text, "dimgray", font_for(text, size), anchor="lm")
     for index, (x, y) in places.items():
         pen.rectangle((x, y, x + size, y + size), tuple(labels.paint(np.array(index)).tolist()), outline="gray")
         pen.text((x + size + gap, y + size / 2), names[index], "black", font_for(names[index], size), anchor="lm")
     return np.asarray(canvas)
+
+
+def _wrapped(text: str, size: int, width: int) -> list[str]:
+    if not text:
+        return []
+    letter = font_for(text, size).getlength(text) / len(text)
+    return textwrap.wrap(text, max(int(0.9 * width / letter), 8))
 
 
 def _legend_name(labels: LabelSpace, index: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from segkit.core.bands import PHOTOS, Bands
 from segkit.core.labels import LabelSpace
 from segkit.core.resize import fit_inside, resize_image, resize_mask
 from segkit.io.images import encode_png
@@ -19,13 +20,16 @@ class Mask(np.ndarray):
 
     _labels: LabelSpace | None = None
     _image: np.ndarray | None = None
+    _caption = ""
 
     @classmethod
-    def of(cls, classes: np.ndarray, source: Source, labels: LabelSpace) -> Self:
+    def of(cls, classes: np.ndarray, source: Source, labels: LabelSpace, bands: Bands = PHOTOS) -> Self:
+        """`source` gives fitted pixels."""
         mask = classes.view(cls)
         mask._labels = labels
         if "IPython" in sys.modules:  # elsewhere a small copy of each image would only take memory
-            mask._image = resize_image(source.read_window(WHOLE, WHOLE), mask._shown_size()).copy()
+            mask._image = bands.picture(resize_image(source.read_window(WHOLE, WHOLE), mask._shown_size())).copy()
+            mask._caption = bands.stretch()
         return mask
 
     def _shown_size(self) -> tuple[int, int]:
@@ -37,7 +41,7 @@ class Mask(np.ndarray):
             return None
         classes = resize_mask(np.asarray(self), self._shown_size())
         image = self._labels.paint(classes) if self._image is None else self._image
-        return encode_png(overlay(image, classes, self._labels))
+        return encode_png(overlay(image, classes, self._labels, self._caption))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """What is computed from a mask is a plain array, or a plain number."""
