@@ -96,6 +96,7 @@ def conversion_for(
     elif is_too_bright or is_too_dark or _are_units_in_doubt(bands, found):
         raise InputError(
             f"{name} has {_describe(found)}, and the model learnt from {bands}. No rule converts one to the other. "
+            + _hint_for_floats(bands, found)
             + _range_remedy(found)
         )
     low, high = (tuple(factor * value for value in end) for end in (bands.low, bands.high))
@@ -150,6 +151,14 @@ def _are_units_in_doubt(bands: Bands, found: ValueStats) -> bool:
     if bands.dtype == "uint8" or (found.dtype == "uint8" and bands.peaks[1] > 255):
         return True
     return (found.full_scale == FULL_SCALES["float"]) != (bands.peaks[1] <= 1)
+
+
+def _hint_for_floats(bands: Bands, found: ValueStats) -> str:
+    if found.dtype != "float" or not bands.full_scale:
+        return ""
+    if np.fmin.reduce(found.low) < 0:
+        return "Do not normalise an image: models do that. "
+    return "Give a photo as floats from 0 to 1. " if np.fmax.reduce(found.high) <= 255 else ""
 
 
 def _range_remedy(found: ValueStats) -> str:

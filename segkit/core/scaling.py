@@ -33,12 +33,10 @@ def learn_bands(
     lows, highs = _ranges(training, numbers, dtype, full_scale)
     low, high = _quantile(lows, ODD_IMAGES), _quantile(highs, 1 - ODD_IMAGES)
     is_color = numbers == RGB and stored_counts == (3,) and high.max() - low.min() <= ALIKE_RANGES * (high - low).min()
-    if full_scale == 1 and high.max() < 1 / 4:  # reflectances, say, and not a picture
+    is_mixed = any(found.dtype != dtype for found in everything.values())
+    if full_scale == 1 and high.max() < 1 / 4 and not is_mixed:  # reflectances, say, and not a picture
         full_scale = None
-    is_mixed = len({found.dtype for found in everything.values()}) > 1
-    if is_mixed and not full_scale:
-        full_scale = _common_type(everything)[1]
-    if full_scale == 1 and stored_counts[-1] in (1, 3) and (is_color or len(numbers) == 1):
+    if full_scale == 1 and stored_counts in ((1,), (3,)):
         low, high = np.zeros_like(low), np.ones_like(high)  # a picture from 0 to 1 is already what models take
     elif is_color:
         low, high = np.full(3, low.min()), np.full(3, high.max())
@@ -63,6 +61,24 @@ def learn_bands(
         except InputError:
             raise _mixture(name, found, f"most have {bands}") from None
     return bands
+
+
+def for_module(bands: Bands, count: int, training: Mapping[str, ValueStats]) -> Bands:
+    """`bands` for a module that the user has built, which takes `count` of them."""
+    if bands.dtype == "float" and all(found.full_scale for found in training.values()):
+        # Its author expects fractions to arrive as they are, however dark.
+        bands = bands.model_copy(update={"low": (0,) * bands.count, "high": (1,) * bands.count, "full_scale": 1})
+    if count == bands.count:
+        return bands
+    is_grey = bands.count == 1 or (bands.is_color and all(found.is_grey for found in training.values()))
+    if not is_grey or count not in (1, 3):
+        raise InputError(
+            f"The model takes {count} bands, and the images have {bands}. Build it with {bands.count} inputs, or "
+            f"choose {count} with data.bands."
+        )
+    first = {key: getattr(bands, key)[:1] * count for key in ("numbers", "low", "high")}
+    stored_counts = bands.stored_counts if bands.count == 1 else (1,)
+    return bands.model_copy(update={**first, "stored_counts": stored_counts, "is_color": False})
 
 
 def picture_of(pixels: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from segkit.core.bands import Bands
 from segkit.core.conversion import Conversion, conversion_for
+from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.core.schema import Config, ModelConfig, Scale, Section, TestConfig
 from segkit.core.value_stats import value_stats
@@ -49,6 +50,9 @@ class ModelSpec(Section):
         self, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None
     ) -> Conversion:
         """What fits an image to this model, judged by its stored `pixels` or a sample of them. Or a refusal."""
+        count = pixels.shape[2]
+        if count > 16 and count not in self.bands.stored_counts and len(pixels) in self.bands.stored_counts:
+            raise InputError(f"{name} has shape {pixels.shape}, so {count} bands. Give an array as [H,W,bands].")
         return conversion_for(
             self.bands, value_stats(pixels, valid), name, self.protocol.bands, self.protocol.value_range
         )

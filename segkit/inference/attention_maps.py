@@ -33,7 +33,8 @@ def attention_at(predictor: "Predictor", source: Source, factor: float, x: int, 
             f"{predictor.spec.architecture} has no attention to show. Give a model with another head, or give your "
             "own block a method attends(x, row, column)."
         )
-    return Attention(maps, predictor.spec.bands.picture(image), (x, y))
+    bands = predictor.spec.bands
+    return Attention(maps, bands.picture(image), (x, y), bands.stretch())
 
 
 def _span_around(centre: int, size: int, length: int) -> slice:

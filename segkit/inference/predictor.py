@@ -150,7 +150,7 @@ class Predictor:
             say(note)
 
     def _mask(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
-        return Mask.of(self._classes(source, factor, confidence), source, self.labels)
+        return Mask.of(self._classes(source, factor, confidence), source, self.labels, self.spec.bands)
 
     def _classes(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
         classes = np.empty(source.shape, np.uint8)

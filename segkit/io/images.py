@@ -223,12 +223,6 @@ def tiff_directories(path: Path) -> list[list[int]]:
         return _tiff_layout(path, stamp(path)).pages
 
 
-def read_pages(path: Path) -> Iterator[np.ndarray]:
-    """Each page as `read_pixels` gives it, from one opening of the file."""
-    with _open_pages(path) as pages:
-        yield from map(pages.read, range(len(pages)))
-
-
 def upright_size(path: Path, page: int = 0) -> tuple[int, int]:
     """The height and width, from the header."""
     with _open_pages(path, page=page) as pages:
@@ -249,20 +243,41 @@ def is_several_images(images: Any) -> bool:
 
 def read_pixels(source: ImageLike, page: int = 0) -> np.ndarray:
     """Any form of an image, upright, as [H,W,C] in its own type and with all its bands. Pages count from 0."""
-    if isinstance(source, np.ndarray):
-        return _checked(source)
-    if isinstance(source, Image.Image):
-        return _checked(_pixels_of_picture(ImageOps.exif_transpose(source)))
+    if (file := _as_file(source)) is None:
+        return _checked(_pixels_in_memory(source))
+    with _open_pages(*file, page) as pages:
+        return _checked(pages.read(page))
+
+
+def read_pages(source: ImageLike) -> Iterator[np.ndarray]:
+    """Each page as `read_pixels` gives it, from one opening of the file."""
+    if (file := _as_file(source)) is None:
+        yield read_pixels(source)
+        return
+    with _open_pages(*file) as pages:
+        yield from (_checked(pages.read(page)) for page in range(len(pages)))
+
+
+def _as_file(source: Any) -> tuple[Path, bytes | None] | None:
+    """Of an encoded image, its name, and its content if that is not on disk."""
     if isinstance(source, str | os.PathLike):
-        return _decode(Path(source).expanduser(), None, page)
+        return Path(source).expanduser(), None
     if isinstance(source, bytes):
-        return _decode(Path("The image"), source, page)
+        return Path("The image"), source
     if hasattr(source, "read"):
-        return _decode(Path(str(getattr(source, "name", "The image"))), _content_of(source), page)
+        return Path(str(getattr(source, "name", "The image"))), _content_of(source)
+    return None
+
+
+def _pixels_in_memory(source: Any) -> np.ndarray:
+    if isinstance(source, np.ndarray):
+        return source
+    if isinstance(source, Image.Image):
+        return _pixels_of_picture(ImageOps.exif_transpose(source))
     if hasattr(source, "detach"):
         values = tensor_as_array(source)
         has_bands_first = values.ndim == 3 and (len(values) in (1, 3, 4) or len(values) <= values.shape[2])
-        return _checked(values.transpose(1, 2, 0) if has_bands_first else values)
+        return values.transpose(1, 2, 0) if has_bands_first else values
     raise InputError(
         f"The image is a {type(source).__name__}. Give a path, an open file, a PIL image, an array or a tensor."
     )
@@ -291,11 +306,6 @@ def _content_of(file: Any) -> bytes:
     with suppress(AttributeError, OSError):  # a pipe or a download cannot go back
         file.seek(0)
     return file.read()
-
-
-def _decode(path: Path, content: bytes | None, page: int) -> np.ndarray:
-    with _open_pages(path, content, page) as pages:
-        return _checked(pages.read(page))
 
 
 def _pixels_of_picture(image: Image.Image) -> np.ndarray:

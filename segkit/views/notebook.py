@@ -7,9 +7,9 @@ import numpy as np
 
 from segkit.core.bands import PHOTOS, Bands
 from segkit.core.labels import LabelSpace
-from segkit.core.resize import fit_inside, resize_image, resize_mask
+from segkit.core.resize import fit_inside, resize_mask
 from segkit.io.images import encode_png
-from segkit.io.sources import WHOLE, Source
+from segkit.io.sources import WHOLE, Source, resized
 from segkit.views.drawing import overlay
 
 SHOWN_SIDE = 640
@@ -28,7 +28,7 @@ class Mask(np.ndarray):
         mask = classes.view(cls)
         mask._labels = labels
         if "IPython" in sys.modules:  # elsewhere a small copy of each image would only take memory
-            mask._image = bands.picture(resize_image(source.read_window(WHOLE, WHOLE), mask._shown_size())).copy()
+            mask._image = bands.picture(resized(source, mask._shown_size()).read_window(WHOLE, WHOLE)).copy()
             mask._caption = bands.stretch()
         return mask
 
