@@ -1,18 +1,20 @@
 """From an image's stored pixels to a model's input: converted where that is well defined, and otherwise refused."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from segkit.core.bands import LIMITS, RGB, Bands
+from segkit.core.bands import LIMITS, Bands
 from segkit.core.errors import InputError
-from segkit.core.value_stats import FULL_SCALES, ValueStats, describe_values, value_stats
+from segkit.core.value_stats import ValueStats, describe_values, value_stats
 
-TOO_BRIGHT = 8
-"""An image whose peak is this many times that of any training image has more bits than the model learnt."""
-TOO_DARK = 4
+OTHER_DEPTH_FACTOR = 8
+"""An image that is this many times as bright as every training image, or as dark, has another depth."""
+ODD_FACTOR = 3
+"""From this factor on, the user is told."""
 ROWS_AT_ONCE = 64
 
 
@@ -78,36 +80,61 @@ def conversion_for(
     indices, note = (_given_indices(bands, found, name, numbers), "") if numbers else _indices(bands, found, name)
     if value_range:
         return Conversion(bands, indices, *((end,) * bands.count for end in value_range), note=note)
-    if bands.divides_by_256 and found.dtype == "uint16":
+    if bands.divides_by_256 and _holds_16_bits(found):
         if not found.full_scale:
             note = f"This model divides 16-bit values by 256, so it sees little of {name}. {_range_remedy(found)}"
         return Conversion(bands, indices, bands.low, bands.high, takes_high_byte=True, note=note)
+    if found.dtype != bands.dtype and found.full_scale and bands.full_scale:
+        low, high = (np.multiply(end, found.full_scale) / bands.full_scale for end in (bands.low, bands.high))
+        return Conversion(bands, indices, tuple(low), tuple(high), note=note)
 
     peak = float(np.fmax.reduce([found.high[index] for index in indices]))
-    darkest, brightest = bands.peaks
-    is_too_bright = peak > TOO_BRIGHT * brightest > 0
-    is_too_dark = 0 < peak < darkest / TOO_DARK
-    factor = 1.0
-    if found.dtype != bands.dtype and found.full_scale and bands.full_scale:
-        factor = found.full_scale / bands.full_scale
-    elif found.dtype == bands.dtype and not is_too_bright:
-        if is_too_dark:  # which an empty frame also is
-            note = f"{name} is far darker than the model's training images. If it has fewer bits, set --value-range."
-    elif is_too_bright or is_too_dark or _are_units_in_doubt(bands, found):
+    if _has_other_units(bands, found, peak):
         raise InputError(
             f"{name} has {_describe(found)}, and the model learnt from {bands}. No rule converts one to the other. "
             + _hint_for_floats(bands, found)
             + _range_remedy(found)
         )
-    low, high = (tuple(factor * value for value in end) for end in (bands.low, bands.high))
-    return Conversion(bands, indices, low, high, note=note)
+    if _is_out_of_range(bands, peak, ODD_FACTOR):
+        note = (
+            f"{name} is far darker or brighter than any training image. If it has another depth, say which values are "
+            "black and white, with --value-range."
+        )
+    return Conversion(bands, indices, bands.low, bands.high, note=note)
 
 
 def fit(bands: Bands, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None) -> np.ndarray:
-    """A whole image's stored pixels as fitted ones."""
-    if bands.is_8_bit_rgb and bands.numbers == RGB and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return pixels
-    return conversion_for(bands, value_stats(pixels, valid), name)(pixels)
+    """A training image's stored pixels as fitted ones. Where `valid` is false they are 0, as in prediction."""
+    if bands.is_8_bit_rgb and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        fitted = pixels
+    else:
+        found = value_stats(pixels, valid)
+        if found.dtype == bands.dtype:  # a user's dataset may give another crop each time, of any brightness
+            bands = bands.model_copy(update={"peaks": (0, math.inf)})
+        fitted = conversion_for(bands, found, name)(pixels)
+    return fitted if valid is None or valid.all() else fitted * valid[..., None]
+
+
+def _holds_16_bits(found: ValueStats) -> bool:
+    is_wide_integer = found.dtype in ("int16", "int32", "uint32")
+    return found.dtype == "uint16" or (is_wide_integer and min(found.low) >= 0 and max(found.high) <= 65535)
+
+
+def _has_other_units(bands: Bands, found: ValueStats, peak: float) -> bool:
+    """Whether the image's numbers cannot be taken as they are. `peak` is the top of its range."""
+    if found.dtype == bands.dtype:
+        # An empty frame is dark too, so darkness counts only if one of the two fills its type and the other does not.
+        is_telling = peak > bands.peaks[1] or found.full_scale != bands.full_scale
+        return is_telling and _is_out_of_range(bands, peak, OTHER_DEPTH_FACTOR)
+    # The same numbers may come in another type, as int16 for uint16. Bytes and fractions were probably rescaled.
+    if bands.dtype == "uint8" or (found.dtype == "uint8" and bands.peaks[1] > 255):
+        return True
+    return (found.full_scale == 1) != (bands.peaks[1] <= 1) or _is_out_of_range(bands, peak, ODD_FACTOR)
+
+
+def _is_out_of_range(bands: Bands, peak: float, factor: float) -> bool:
+    darkest, brightest = bands.peaks
+    return 0 < peak < darkest / factor or peak > factor * brightest > 0
 
 
 def _indices(bands: Bands, found: ValueStats, name: object) -> tuple[tuple[int, ...], str]:
@@ -144,13 +171,6 @@ def _given_indices(bands: Bands, found: ValueStats, name: object, numbers: Seque
     if len(numbers) != bands.count:
         raise InputError(f"--bands names {len(numbers)}, and the model takes {bands}. Name one for each of those.")
     return tuple(number - 1 for number in numbers)
-
-
-def _are_units_in_doubt(bands: Bands, found: ValueStats) -> bool:
-    """The same numbers may come in another type, as int16 for uint16. Bytes and fractions were probably rescaled."""
-    if bands.dtype == "uint8" or (found.dtype == "uint8" and bands.peaks[1] > 255):
-        return True
-    return (found.full_scale == FULL_SCALES["float"]) != (bands.peaks[1] <= 1)
 
 
 def _hint_for_floats(bands: Bands, found: ValueStats) -> str:

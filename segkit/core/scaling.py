@@ -73,8 +73,8 @@ def for_module(bands: Bands, count: int, training: Mapping[str, ValueStats]) -> 
     is_grey = bands.count == 1 or (bands.is_color and all(found.is_grey for found in training.values()))
     if not is_grey or count not in (1, 3):
         raise InputError(
-            f"The model takes {count} bands, and the images have {bands}. Build it with {bands.count} inputs, or "
-            f"choose {count} with data.bands."
+            f"The model takes {count} band{'s' * (count > 1)}, and the images have {bands}. "
+            f"Build it with {bands.count} inputs, or choose {count} with data.bands."
         )
     first = {key: getattr(bands, key)[:1] * count for key in ("numbers", "low", "high")}
     stored_counts = bands.stored_counts if bands.count == 1 else (1,)

@@ -12,6 +12,7 @@ import onnx
 from onnxruntime import quantization
 
 from segkit.config import Config
+from segkit.core.bands import Bands
 from segkit.core.resize import resize_image
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
@@ -54,7 +55,7 @@ def quantise_and_compare(
                 paths["int8"],
                 _Reader(_crops(training, predictors["fp32"])),
                 quant_format=quantization.QuantFormat.QDQ,
-                nodes_to_quantize=_convolutional_nodes(graph.graph),
+                nodes_to_quantize=_convolutional_nodes(graph.graph, predictors["fp32"].spec.bands),
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
                 per_channel=True,
@@ -75,7 +76,7 @@ def quantise_and_compare(
     return quantised, measured
 
 
-def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
+def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:
     """The encoder, and the head's 3x3 convolutions. Attention and the classifier are small, and lose most in 8 bits."""
     weights = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     chosen: list[str] = []
@@ -88,7 +89,19 @@ def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
         if is_chosen:
             chosen.append(node.name)
             results.update(node.output)
-    return chosen
+    # A stem in int8 would round the image itself to 8 bits.
+    kept_in_float = set() if bands.dtype == "uint8" else set(_stems(graph))
+    return [name for name in chosen if name not in kept_in_float]
+
+
+def _stems(graph: onnx.GraphProto) -> Iterator[str]:
+    """The convolutions that the image reaches first."""
+    from_image = {"image"}
+    for node in graph.node:
+        if node.op_type == "Conv" and node.input[0] in from_image:
+            yield node.name
+        elif node.op_type != "Shape" and from_image.intersection(node.input):
+            from_image.update(node.output)
 
 
 class _Reader(quantization.CalibrationDataReader):

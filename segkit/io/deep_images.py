@@ -30,7 +30,7 @@ def read_deep(image: Any, file: BinaryIO) -> np.ndarray | None:
     if image.format == "AVIF":
         pixels = imagecodecs.avif_decode(content, index=image.tell())
     else:
-        pixels = imagecodecs.jpeg2k_decode(content)
+        pixels = imagecodecs.jpeg2k_decode(content, planar=False)
     return pixels << (16 - bits) if pixels.dtype == np.uint16 else pixels
 
 
