@@ -75,6 +75,11 @@ def test_channels_that_are_stored_as_pages_are_bands(tmp_path, kind):
     assert_same(read_pixels(tmp_path / "a.tif", 4), expected[4])
 
 
+def test_a_long_imagej_stack_with_no_stated_axes_has_pages(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", noise((40, 8, 9)), imagej=True)
+    assert page_count(tmp_path / "a.tif") == 40
+
+
 def test_an_array_that_tifffile_took_for_thin_pages_is_one_image(tmp_path):
     pixels = noise((40, 50, 6))
     tifffile.imwrite(tmp_path / "a.tif", pixels)

@@ -67,10 +67,12 @@ def _pad_or_crop(pixels: np.ndarray, size: tuple[int, int], fill: tuple[float, .
     pixels = pixels[: size[0], : size[1]]
     if pixels.shape[:2] == size:
         return np.ascontiguousarray(pixels)
+    height, width = pixels.shape[:2]
     padded = np.empty((*size, *pixels.shape[2:]), pixels.dtype)
-    padded[0] = fill
-    padded[1:] = padded[0]  # by whole rows, which is far faster than by pixels
-    padded[: pixels.shape[0], : pixels.shape[1]] = pixels
+    row = np.full(padded.shape[1:], fill, pixels.dtype)  # NumPy copies whole rows far faster than pixels
+    padded[:height, :width] = pixels
+    padded[:height, width:] = row[width:]
+    padded[height:] = row
     return padded
 
 

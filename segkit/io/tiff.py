@@ -6,7 +6,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import tifffile
 
-MOST_BANDS_IN_ROWS = 32
+MOST_GUESSED_BANDS = 32
+PILLOW_PIXELS = 80_000_000
+"""Pillow warns about, or refuses, a TIFF that is much larger."""
 _PLAIN_NUMBERS = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
 _SAYS_ITS_AXES = ("ome", "imagej", "shaped")
 
@@ -44,11 +46,13 @@ def _layout_of_series(series: Any, directories: int) -> Layout | None:
         return None
     numbers = np.arange(directories).reshape(outer_shape)
     outer_axes = series.axes[: len(outer_shape)]
-    if "C" in outer_axes:
+    # Unless it is told their axes, tifffile calls the pages of an ImageJ stack channels.
+    is_mislabelled = series.kind == "imagej" and outer_axes == "C" and directories > MOST_GUESSED_BANDS
+    if "C" in outer_axes and not is_mislabelled:
         by_page = np.moveaxis(numbers, outer_axes.index("C"), -1)
         return Layout(by_page.reshape(-1, by_page.shape[-1]).tolist())
     height, width, count = series.shape[-3:]
-    if series.axes.endswith("QYX") and count <= MOST_BANDS_IN_ROWS and count < min(height, width):
+    if series.axes.endswith("QYX") and count <= MOST_GUESSED_BANDS and count < min(height, width):
         return Layout(numbers.reshape(-1, height).tolist(), has_rows_as_directories=True)
     return None
 
@@ -74,9 +78,17 @@ class TiffPage:
     def holds_plain_numbers(self) -> bool:
         """The others, such as palettes, CMYK and fax pages, are pictures that Pillow turns into RGB."""
         first = self.first
+        if self._is_lzw_photo():  # which Pillow decodes faster
+            return False
         if len(self.numbers) > 1 or (first.bitspersample > 8 and first.photometric != tifffile.PHOTOMETRIC.SEPARATED):
             return True
         return first.bitspersample == 8 and first.photometric in _PLAIN_NUMBERS
+
+    def _is_lzw_photo(self) -> bool:
+        first = self.first
+        is_photo = first.dtype == np.uint8 and first.photometric == tifffile.PHOTOMETRIC.RGB and first.shape[2:] == (3,)
+        is_small_single_page = self.layout.pages == [[0]] and math.prod(self.size) < PILLOW_PIXELS
+        return is_photo and is_small_single_page and first.compression == tifffile.COMPRESSION.LZW
 
     def read(self) -> np.ndarray:
         """[H,W,C], as it is stored."""
