@@ -142,10 +142,10 @@ def test_wide_numbers(tmp_path, name):
     assert counts(at_once(tmp_path)) == THREE
 
 
-def test_a_stack_is_refused_and_not_cut_to_its_first_page(tmp_path):
+def test_a_mask_with_more_pages_than_its_image_is_not_cut_to_its_first(tmp_path):
     (pairs(tmp_path, label=None, numbers=[0]) / "masks").mkdir()
     tifffile.imwrite(tmp_path / "masks/0.tif", np.stack([scene(n)[1] for n in range(5)]), photometric="minisblack")
-    assert "a stack of 5 pages" in check(tmp_path)["said"]
+    assert "has 1 page but its labels" in check(tmp_path)["said"]
 
 
 def softened(raw):

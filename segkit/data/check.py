@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from segkit.core.bands import Bands
 from segkit.core.errors import InputError
 from segkit.core.labels import IGNORE, LabelSpace
+from segkit.core.scaling import learn_bands
 from segkit.data.custom.splits.groups import roboflow_original
 from segkit.data.dataset import Dataset
+from segkit.data.sample import Sample
 from segkit.data.survey import Problem, Survey
 from segkit.runtime.console import format_table
 
 PROBLEMS_SHOWN = 10
+ALIKE_RESOLUTIONS = 2
+"""Random scaling covers ground resolutions that differ by up to this factor."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Findings:
     surveys: dict[str, Survey]
     images: dict[str, int]
     problems: list[Problem]
+    bands: Bands | None = None
+    """What a model would take, if the images are to be trained on and are of one kind."""
 
     @property
     def labels(self) -> LabelSpace:
@@ -58,6 +65,7 @@ class Findings:
                 for i, name in enumerate(self.labels.names)
             ],
             "ignored_pixels": int(total[IGNORE]),
+            "bands": str(self.bands) if self.bands else None,
             "problems": [problem.model_dump() for problem in self.problems],
         }
 
@@ -68,12 +76,13 @@ class Findings:
         for index, name in [*enumerate(self.labels.names), (IGNORE, "(ignored)")]:
             cells = [f"{pixels[index]:,} ({pixels[index] / max(pixels.sum(), 1):6.2%})" for pixels in by_split]
             rows.append([name, *cells])
-        return format_table(header, rows)
+        return format_table(header, rows) + (f"\n\nImages: {self.bands}" if self.bands else "")
 
 
 def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str] = ()) -> Findings:
     """Read `splits`. A fault is an error only in those that are `needed`: by default, the two that training uses."""
     train, val = dataset.config.train_split, dataset.config.val_split
+    is_for_training = not needed
     needed = needed or (train, val)
     samples = {split: dataset.samples(split) for split in splits}
     if train != val and val in samples and samples[val] == samples.get(train):  # one image in both roles counts once
@@ -91,15 +100,23 @@ def check_dataset(dataset: Dataset, splits: Sequence[str], needed: Sequence[str]
     if len(dataset.labels) < 2 and not any(problem.stops_training for problem in problems):
         message = f"The masks hold one class, '{dataset.labels.names[0]}', so there is nothing to learn. Check them."
         problems.append(Problem(kind="one class", message=message))
+    bands = None
+    if is_for_training and train in surveys and surveys[train].values:
+        try:
+            bands = learn_bands(surveys[train].values, surveys.get(val, surveys[train]).values, dataset.config.bands)
+        except InputError as error:
+            problems.append(Problem(kind="mixed images", message=str(error)))
+        problems += _mixed_resolutions(samples[train])
     problems += _leaks(surveys)
     problems += [Problem(kind="not used", message=text, stops_training=False) for text in dataset.passed_over]
-    return Findings(dataset, surveys, {split: len(found) for split, found in samples.items()}, problems)
+    return Findings(dataset, surveys, {split: len(found) for split, found in samples.items()}, problems, bands)
 
 
 def refusal_as_json(message: str) -> dict[str, Any]:
     """The findings about a folder that could not be understood at all."""
     problem = Problem(kind="unclear folder", message=message)
-    return {"images": 0, "splits": {}, "classes": [], "ignored_pixels": 0, "problems": [problem.model_dump()]}
+    nothing = {"images": 0, "splits": {}, "classes": [], "ignored_pixels": 0, "bands": None}
+    return nothing | {"problems": [problem.model_dump()]}
 
 
 def describe(problems: Sequence[Problem]) -> str:
@@ -119,6 +136,19 @@ def _absent_classes(split: str, found: Survey, labels: LabelSpace) -> Iterator[P
         if not pixels:
             message = f"'{name}' has no pixel in the '{split}' split. Add examples if it should be learnt and scored."
             yield Problem(kind="absent class", message=message, stops_training=False)
+
+
+def _mixed_resolutions(samples: Sequence[Sample]) -> Iterator[Problem]:
+    known = {sample.image: sample.ground_resolution for sample in samples if sample.ground_resolution}
+    if not known:
+        return
+    finest, coarsest = min(known, key=known.__getitem__), max(known, key=known.__getitem__)
+    if known[coarsest] > ALIKE_RESOLUTIONS * known[finest]:
+        message = (
+            f"{finest} has {known[finest]:.3g} m a pixel and {coarsest} has {known[coarsest]:.3g} m. Each is used "
+            "as it is. To give the model one scale, resample them with `gdalwarp -tr X Y`."
+        )
+        yield Problem(kind="mixed resolutions", message=message, stops_training=False)
 
 
 def _repeats(split: str, found: Survey) -> Iterator[Problem]:

@@ -1,6 +1,7 @@
 """What one read of an image or a mask tells. All later judgements of a dataset work from these facts."""
 
 import hashlib
+import math
 from typing import NamedTuple
 
 import cv2
@@ -8,6 +9,7 @@ import numpy as np
 
 from segkit.core.labels import run_edges
 from segkit.core.resize import resize_image, shrink_image
+from segkit.core.value_stats import ValueStats, value_stats
 from segkit.io.masks import MaskFile
 
 THUMBNAIL_SIDE = 16
@@ -29,6 +31,7 @@ class ImageFacts(NamedTuple):
     """A hash of the pixels."""
     thumbnail: np.ndarray
     """Grey, for finding near duplicates."""
+    values: ValueStats
 
 
 class MaskFacts(NamedTuple):
@@ -41,15 +44,37 @@ class MaskFacts(NamedTuple):
     def is_complete(self) -> bool:
         return len(self.table) < MAX_VALUES
 
+    def nodata_pixels(self) -> int:
+        """Those that a complete table leaves out."""
+        return math.prod(self.size) - int(self.table[:, PIXELS].sum())
 
-def inspect_image(image: np.ndarray) -> ImageFacts:
-    height, width = image.shape[:2]
-    content = hashlib.sha1(image.data, usedforsecurity=False).hexdigest()[:16]
+
+def inspect_image(pixels: np.ndarray, valid: np.ndarray | None = None) -> ImageFacts:
+    """`pixels` are [H,W,C], as they are stored."""
+    height, width, count = pixels.shape
+    values = value_stats(pixels, valid)
     # In two steps, which reads few pixels and is still smooth.
-    sparse = resize_image(image, (4 * THUMBNAIL_SIDE, 4 * THUMBNAIL_SIDE))
-    grey = cv2.cvtColor(sparse, cv2.COLOR_RGB2GRAY)
-    thumbnail = shrink_image(grey, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    return ImageFacts((height, width), content, thumbnail)
+    sparse_size = (4 * THUMBNAIL_SIDE, 4 * THUMBNAIL_SIDE)
+    if values.dtype == "uint8" and (count in (1, 3) or (count in (2, 4) and values.ends_in_alpha)):
+        # A photo is the same photo whether it is saved as grey, as RGB or with an alpha band.
+        pixels = pixels if count == 3 else np.ascontiguousarray(pixels[..., [0, 1, 2] if count == 4 else [0, 0, 0]])
+        grey = cv2.cvtColor(resize_image(pixels, sparse_size), cv2.COLOR_RGB2GRAY)
+    else:
+        grey = _mean_of_bands(pixels, values, sparse_size)
+    return ImageFacts((height, width), hash_pixels(pixels), shrink_image(grey, (THUMBNAIL_SIDE,) * 2), values)
+
+
+def hash_pixels(pixels: np.ndarray) -> str:
+    return hashlib.sha1(np.ascontiguousarray(pixels).data, usedforsecurity=False).hexdigest()[:16]
+
+
+def _mean_of_bands(pixels: np.ndarray, values: ValueStats, size: tuple[int, int]) -> np.ndarray:
+    """As bytes, at this size. Each band is stretched over its own range, so that all count alike."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(pixels.shape, size, strict=False))
+    low, high = np.array(values.low), np.array(values.high)
+    with np.errstate(all="ignore"):  # nodata may be NaN or the largest float, and a band may be constant
+        stretched = (pixels[np.ix_(rows, columns)] - low) / (high - low)
+    return np.rint(255 * np.nan_to_num(stretched).clip(0, 1).mean(2)).astype(np.uint8)
 
 
 def inspect_mask(mask: MaskFile) -> MaskFacts:
@@ -80,6 +105,13 @@ def inspect_mask(mask: MaskFile) -> MaskFacts:
         begins_component, is_interior = _shapes_of_runs(flat, width, starts[runs], ends[runs])
         components = np.where(may_be_thin, sum_by_value(begins_component, runs), components)
         interior = np.where(may_be_thin, sum_by_value(lengths[runs] * is_interior, runs), interior)
+
+    if mask.valid is not None:  # the filler is no label
+        is_filler = values == flat[mask.valid.argmin()]
+        by_column = (~mask.valid).sum(0)
+        pixels = pixels - is_filler * by_column.sum()
+        x_sums = x_sums - is_filler * (by_column @ np.arange(width))
+        interior = np.minimum(interior, pixels)
 
     table = np.array([mask.stored(values), pixels, components, interior, x_sums], np.int64).T[pixels > 0]
     if len(table) > MAX_VALUES:

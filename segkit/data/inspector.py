@@ -7,23 +7,28 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
+from segkit.core.value_stats import ValueStats
 from segkit.data.facts import THUMBNAIL_SIDE, ImageFacts, MaskFacts, inspect_image, inspect_mask
 from segkit.data.sample import Sample
 from segkit.io.files import cache_folder, digest, write_atomically
+from segkit.io.headers import Header, read_header
 from segkit.io.masks import MaskFile
 from segkit.runtime import distributed
 from segkit.runtime.console import progress
 from segkit.runtime.threads import map_ahead
 
-VERSION = 4
+VERSION = 5
 """Part of the cache file's name. Raise it when the facts change their form or meaning."""
 FILES_PER_TASK = 16
+
+Facts = ImageFacts | MaskFacts | Header
+T = TypeVar("T")
 
 
 class _Job(NamedTuple):
@@ -38,13 +43,20 @@ class Inspector:
 
     def __init__(self, cache_file: Path) -> None:
         self.cache_file = cache_file
-        self.known: dict[str, tuple[str, ImageFacts | MaskFacts]] = {}
+        self.known: dict[str, tuple[str, Facts]] = {}
         with suppress(OSError, ValueError, TypeError), cache_file.open() as lines:
             self.known = {key: (version, _from_json(*facts)) for key, version, *facts in map(json.loads, lines)}
 
+    def headers(self, paths: Sequence[Path]) -> list[Header | InputError]:
+        return self._run(
+            paths,
+            lambda path: _Job(f"header {path}", _raster_stamp(path), lambda: read_header(path)),
+            "Reading headers",
+        )
+
     def images(self, samples: Sequence[Sample]) -> list[ImageFacts | InputError]:
         def job(sample: Sample) -> _Job:
-            return _Job(f"image {sample.key}", _stamp(sample.image), lambda: inspect_image(sample.read_pixels()))
+            return _Job(f"image {sample.key}", _image_version(sample), lambda: inspect_image(*sample.read_with_valid()))
 
         return self._run(samples, job, "Reading images")
 
@@ -66,13 +78,13 @@ class Inspector:
 
         return self._run(samples, job, "Settling stray values")
 
-    def _run(self, samples: Sequence[Sample], job_for: Callable[[Sample], _Job], title: str) -> list[Any]:
+    def _run(self, items: Sequence[T], job_for: Callable[[T], _Job], title: str) -> list[Any]:
         def work_on_own_share() -> list[Any]:
-            jobs = [job_for(sample) for sample in distributed.shard(samples)]
+            jobs = [job_for(item) for item in distributed.shard(items)]
             return self._results_of(jobs, title)
 
         shares = distributed.on_each(work_on_own_share)
-        results: list[Any] = [None] * len(samples)
+        results: list[Any] = [None] * len(items)
         for rank, share in enumerate(shares):
             results[rank :: len(shares)] = share
         return results
@@ -135,22 +147,36 @@ def _stamp(path: Path | None) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
 
 
+def _raster_stamp(path: Path) -> str:
+    """A TIFF's place and its nodata may be stated in a file beside it."""
+    return " ".join(map(_stamp, [path, path.with_suffix(".tfw"), Path(f"{path}.aux.xml")]))
+
+
+def _image_version(sample: Sample) -> str:
+    return f"{_stamp(sample.image)} {sample.header}" if sample.header else _stamp(sample.image)
+
+
 def _mask_version(sample: Sample) -> str:
     frame, drawing = sample.decoding.mask_frame, sample.drawing
-    if frame == "upright" and not drawing:
+    if frame == "upright" and not (drawing or sample.header):
         return _stamp(sample.mask)
-    return digest([_stamp(sample.mask), _stamp(sample.image), frame, drawing.version() if drawing else ""])
+    mask = f"{_stamp(sample.mask)} {sample.mask_header}"
+    return digest([mask, _image_version(sample), frame, drawing.version() if drawing else ""])
 
 
-def _as_json(facts: ImageFacts | MaskFacts) -> list[Any]:
-    """Both kinds end in an array."""
-    *normalised, array = facts
-    return [isinstance(facts, MaskFacts), *normalised, base64.b64encode(array.tobytes()).decode()]
+def _as_json(facts: Facts) -> list[Any]:
+    fields = [base64.b64encode(item.tobytes()).decode() if isinstance(item, np.ndarray) else item for item in facts]
+    return [type(facts).__name__, *fields]
 
 
-def _from_json(is_mask: bool, size: list[int], *fields: Any) -> ImageFacts | MaskFacts:
+def _from_json(kind: str, size: list[int], *fields: Any) -> Facts:
     height, width = size
-    content = base64.b64decode(fields[-1])
-    if is_mask:
-        return MaskFacts((height, width), fields[0], fields[1], np.frombuffer(content, np.int64).reshape(-1, 5))
-    return ImageFacts((height, width), fields[0], np.frombuffer(content, np.uint8).reshape(THUMBNAIL_SIDE, -1))
+    if kind == Header.__name__:
+        return Header((height, width), *fields)
+    if kind == MaskFacts.__name__:
+        is_lossy, comment, table = fields
+        rows = np.frombuffer(base64.b64decode(table), np.int64).reshape(-1, 5)
+        return MaskFacts((height, width), is_lossy, comment, rows)
+    content, thumbnail, values = fields
+    pixels = np.frombuffer(base64.b64decode(thumbnail), np.uint8).reshape(THUMBNAIL_SIDE, -1)
+    return ImageFacts((height, width), content, pixels, ValueStats.from_json(values))

@@ -1,16 +1,19 @@
 """What a split holds under one reading: its classes' pixels, its images' sizes, and what is wrong with its files."""
 
-from collections import defaultdict
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
 from segkit.core.errors import InputError
-from segkit.core.labels import UNKNOWN, LabelSpace
+from segkit.core.labels import IGNORE, UNKNOWN, LabelSpace
+from segkit.core.value_stats import ValueStats
 from segkit.data.facts import PIXELS, VALUE, X_SUM, ImageFacts, MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
@@ -43,10 +46,11 @@ class Survey:
     problems: list[Problem]
     sizes: dict[str, tuple[int, int]]
     contents: dict[str, str]
-    """A hash of each image's pixels. `sizes` and `contents` are by `Sample.key`."""
+    """A hash of each image's pixels. This, `sizes` and `values` are by `Sample.key`."""
     regions: Regions
+    values: dict[str, ValueStats]
     ground_resolution: float | None = None
-    """In metres a pixel: the median of the georeferenced images."""
+    """In metres a pixel: the median, if most images are georeferenced."""
     keeps_resolution: bool = False
     """Most samples are windows of scenes, or georeferenced. Their size says nothing of their scale."""
 
@@ -68,13 +72,14 @@ class _Counted(NamedTuple):
 
 def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) -> Survey:
     problems: list[Problem] = []
-    sizes, contents, masks = {}, {}, {}
+    sizes, contents, values, masks = {}, {}, {}, {}
     for number, facts in enumerate(zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)):
         sample, image, mask = facts
         problems += file_problems(sample, image, mask)
         if isinstance(image, ImageFacts):
             sizes[sample.key] = image.size
             contents[sample.key] = image.content
+            values[sample.key] = image.values
         if isinstance(mask, MaskFacts):
             masks[number] = mask
 
@@ -92,7 +97,7 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
         elif UNKNOWN in classes or not mask.is_complete():
             unsettled.append(number)
             continue
-        counted.append(_Counted(number, mask, classes))
+        counted.append(_with_nodata(_Counted(number, mask, classes)))
     reread = inspector.classes([samples[number] for number in unsettled], labels)
     for number, settled in zip(unsettled, reread, strict=True):
         if isinstance(settled, InputError):
@@ -101,7 +106,26 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
             counted.append(_Counted(number, settled, settled.table[:, VALUE].tolist()))
     for value, places in strays.items():
         problems += _stray_problems(value, places, labels)
-    return Survey(problems, sizes, contents, _regions(counted))
+    problems = list({problem.message: problem for problem in problems}.values())  # the parts of a file share its faults
+    return Survey(problems, sizes, contents, _regions(counted), values, *_scale_of(samples))
+
+
+def _scale_of(samples: Sequence[Sample]) -> tuple[float | None, bool]:
+    """The survey's `ground_resolution` and `keeps_resolution`."""
+    resolutions = [sample.ground_resolution for sample in samples if sample.ground_resolution]
+    at_own_scale = sum(bool(sample.window or (sample.header and sample.header.is_georeferenced)) for sample in samples)
+    median = statistics.median_low(resolutions) if 2 * len(resolutions) > len(samples) else None
+    return median, 2 * at_own_scale > len(samples)
+
+
+def _with_nodata(entry: _Counted) -> _Counted:
+    """With one more row, for the pixels that are ignored as nodata."""
+    mask = entry.mask
+    if not (mask.is_complete() and (pixels := mask.nodata_pixels())):
+        return entry
+    row = np.zeros((1, mask.table.shape[1]), np.int64)
+    row[0, PIXELS] = pixels
+    return _Counted(entry.number, mask._replace(table=np.vstack([mask.table, row])), [*entry.classes, IGNORE])
 
 
 def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFacts | InputError) -> list[Problem]:
@@ -116,6 +140,8 @@ def file_problems(sample: Sample, image: ImageFacts | InputError, mask: MaskFact
     except InputError as error:
         present = sample.image if sample.image.exists() else sample.mask
         return [Problem(kind="missing partner", file=str(present), message=str(error))]
+    if sample.has_unequal_pages:
+        return [Problem(kind="page mismatch", file=str(sample.mask), message=str(mask))]
     return [
         Problem(kind="unreadable file", file=str(path), message=str(result))
         for path, result in ((sample.image, image), (sample.mask, mask))
@@ -139,7 +165,9 @@ def _regions(counted: list[_Counted]) -> Regions:
 
 
 def _stray_problems(value: int, places: list[tuple[Sample, int]], labels: LabelSpace) -> Iterator[Problem]:
-    more = f" It is in {len(places):,} masks." if len(places) > MAX_FILES_NAMED else ""
-    for sample, pixels in places[:MAX_FILES_NAMED]:
-        message = labels.describe_stray(sample.mask, value, pixels) + more
-        yield Problem(kind="stray value", file=str(sample.mask), message=message)
+    by_mask: Counter[Path | None] = Counter()
+    for sample, pixels in places:
+        by_mask[sample.mask] += pixels
+    more = f" It is in {len(by_mask):,} masks." if len(by_mask) > MAX_FILES_NAMED else ""
+    for mask, pixels in list(by_mask.items())[:MAX_FILES_NAMED]:
+        yield Problem(kind="stray value", file=str(mask), message=labels.describe_stray(mask, value, pixels) + more)

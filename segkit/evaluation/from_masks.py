@@ -37,7 +37,7 @@ def score(
 
     def count(sample: Sample) -> Tally:
         truth = sample.read_classes(labels)
-        predicted = read_prediction(files[sample.id], truth, labels)
+        predicted = read_prediction(files[sample.image], sample, truth, labels)
         return Tally.of(sample, truth, predicted, labels, full=True)
 
     return summarise(Tally.total(map_ahead(count, samples), len(samples), len(labels)), config, labels)

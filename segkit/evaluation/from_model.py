@@ -11,8 +11,7 @@ import numpy as np
 from segkit.config import Config, override
 from segkit.config.recipes import Overrides
 from segkit.core.errors import InputError
-from segkit.core.labels import IGNORE, LabelSpace
-from segkit.core.spec import ModelSpec
+from segkit.core.labels import LabelSpace
 from segkit.data.check import check_dataset
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
@@ -23,7 +22,7 @@ from segkit.evaluation.tally import Tally
 from segkit.inference.loading import ModelLike, OpenModel, open_model, with_protocol
 from segkit.inference.predictor import Predictor
 from segkit.io.card import Card
-from segkit.io.images import read_image
+from segkit.io.sources import ArraySource
 from segkit.runtime import distributed
 from segkit.runtime.threads import map_ahead
 
@@ -72,7 +71,7 @@ def evaluate(
                 "Give the data that it was trained on, or list its classes in data.classes."
             )
         labels = card.spec.labels if opened.knows_its_classes else dataset.labels
-        spec = ModelSpec.of(config, labels).model_copy(update={"bands": card.spec.bands})
+        spec = card.spec.model_copy(update={"labels": labels, "protocol": config.test, "zoom": config.data.zoom})
         keep = None
         if submission:
             keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
@@ -108,11 +107,8 @@ def tally_predictions(
 ) -> Tally:
     """Each process predicts its share, and all get the total. `keep` is shown each prediction."""
 
-    def read(sample: Sample) -> tuple[Sample, np.ndarray, np.ndarray]:
-        if sample.mask is None:
-            image = read_image(sample.image)
-            return sample, image, np.full(image.shape[:2], IGNORE, np.uint8)
-        return sample, *sample.read(labels)
+    def read(sample: Sample) -> tuple[Sample, ArraySource, np.ndarray]:
+        return sample, *sample.read_source(labels)
 
     def tallies(share: Sequence[Sample]) -> Iterator[Tally]:
         for sample, image, truth in map_ahead(read, share):

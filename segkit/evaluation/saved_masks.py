@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +10,32 @@ import numpy as np
 from segkit.config import Config
 from segkit.core.errors import InputError, first_few
 from segkit.core.labels import IGNORE, LabelSpace, show_value
-from segkit.data.sample import Sample
+from segkit.data.sample import Decoding, Sample
 from segkit.io.files import output_names, visible_files, write_atomically
+from segkit.io.headers import read_header
 from segkit.io.images import encode_png
-from segkit.io.masks import read_mask
 
 
-def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[str, Path]:
-    """Each sample's file: named as `predict` names it, or after the sample's id, anywhere below `folder`."""
+def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[Path, Path]:
+    """Each image's file: named as `predict` names it, or after the image's id, anywhere below `folder`."""
     if not folder.is_dir():
         raise InputError(f"--predictions: {folder} is not a folder. Give the one that holds the masks.")
     folder = folder / "masks" if (folder / "masks").is_dir() else folder
     by_name = defaultdict(list)
     for path in visible_files(folder):
-        if path.suffix.lower() == ".png":
+        if path.suffix.lower() in (".png", ".tif", ".tiff"):
             by_name[path.stem].append(path)
     found, missing = {}, []
-    for sample, name in zip(samples, output_names([sample.image for sample in samples]), strict=True):
-        paths = by_name.get(name) or by_name.get(sample.id.rpartition("/")[2], [])
+    by_image = {sample.image: sample for sample in samples}
+    for (image, sample), name in zip(by_image.items(), output_names(list(by_image)), strict=True):
+        paths = by_name.get(name) or by_name.get(sample.file_id.rpartition("/")[2], [])
         if len(paths) > 1:
-            raise InputError(f"{first_few(paths)} could each be the prediction for {sample.image}. Keep one.")
+            raise InputError(f"{first_few(paths)} could each be the prediction for {image}. Keep one.")
         if paths:
-            found[sample.id] = paths[0]
+            found[image] = paths[0]
         else:
-            missing.append(f"{name}.png")
+            has_tiff = sample.header and (sample.header.is_georeferenced or sample.header.pages > 1)
+            missing.append(f"{name}.tif" if has_tiff else f"{name}.png")
     if missing:
         raise InputError(
             f"{folder} lacks {first_few(missing)}. Predict every image of the split, or name it with --split."
@@ -43,13 +45,15 @@ def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[str, Path]
     return found
 
 
-def read_prediction(path: Path, truth: np.ndarray, labels: LabelSpace) -> np.ndarray:
-    predicted = read_mask(path)
-    if predicted.shape != truth.shape:
-        raise InputError(
-            f"{path} is {predicted.shape[1]}x{predicted.shape[0]} but the truth is {truth.shape[1]}x{truth.shape[0]}. "
-            "Save predictions at the image's own size."
-        )
+def read_prediction(path: Path, sample: Sample, truth: np.ndarray, labels: LabelSpace) -> np.ndarray:
+    """The sample's own page or window of it."""
+    if sample.window:
+        _require_size(path, read_header(path).size, sample.image_size())
+    if sample.header and sample.page is not None and (pages := read_header(path).pages) < sample.header.pages:
+        raise InputError(f"{path} has {pages:,} of the {sample.header.pages:,} pages of {sample.image}. Predict all.")
+    as_mask = replace(sample, mask=path, mask_header=None, decoding=Decoding())
+    predicted = as_mask.read_picture_of_labels(path).raw()
+    _require_size(path, predicted.shape, truth.shape)
     if predicted.max() >= len(labels):
         stray = predicted[(predicted >= len(labels)) & ((predicted != IGNORE) | (truth != IGNORE))]
         if stray.size:
@@ -58,6 +62,14 @@ def read_prediction(path: Path, truth: np.ndarray, labels: LabelSpace) -> np.nda
                 "`segkit predict` does, and not colours or the dataset's raw ids."
             )
     return predicted.astype(np.uint8)
+
+
+def _require_size(path: Path, size: tuple[int, ...], true_size: tuple[int, ...]) -> None:
+    if size != true_size:
+        raise InputError(
+            f"{path} is {size[1]}x{size[0]} but the truth is {true_size[1]}x{true_size[0]}. "
+            "Save predictions at the image's own size."
+        )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ its place in the palette. Which part is the label can be told only from a whole 
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -15,7 +15,15 @@ from PIL.PngImagePlugin import PngImageFile
 
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, runs_of
-from segkit.io.images import MAX_PIXELS, open_image
+from segkit.io.images import (
+    MAX_PIXELS,
+    make_upright,
+    open_image,
+    page_count,
+    read_pixels,
+    tiff_directories,
+    upright_size,
+)
 
 # The fields of a stored value, above the 25 bits of a raw one.
 RAW_BITS = 2 * COLOR - 1
@@ -40,6 +48,18 @@ class MaskFile:
     """The stored value of each index."""
     is_lossy: bool = False
     comment: str = ""
+    valid: np.ndarray | None = None
+    """[H,W]: false where there is no data. The pixels there are a filler, and no labels."""
+
+    def only_where(self, valid: np.ndarray | None) -> "MaskFile":
+        """The filler is the commonest value elsewhere, so that it adds no value, and seldom an edge."""
+        if valid is None or valid.all():
+            return self
+        valid = valid if self.valid is None else valid & self.valid
+        labels = self.pixels[valid]
+        values, counts = np.unique(labels[:: len(labels) // 4096 + 1], return_counts=True)
+        filler = values[counts.argmax()] if len(values) else self.pixels.flat[0]
+        return replace(self, pixels=np.where(valid, self.pixels, filler), valid=valid)
 
     def stored(self, values: np.ndarray) -> np.ndarray:
         """The stored values that these values of `pixels` stand for."""
@@ -54,6 +74,8 @@ class MaskFile:
 
 def read_mask(path: Path) -> np.ndarray:
     """A mask's raw values, [H,W]: grey levels, palette indices or packed colours."""
+    if is_tiff(path) and (pages := page_count(path)) > 1:
+        raise InputError(f"{path} is a stack of {pages} pages. Give one page, or a folder of stacks with --data.")
     return read_mask_file(path).raw()
 
 
@@ -99,11 +121,64 @@ def brightness_of(raw: np.ndarray) -> np.ndarray:
     return np.where(raw >= COLOR, brightest, raw)
 
 
-def read_mask_file(path: Path) -> MaskFile:
-    numbers = _read_array(path) if path.suffix.lower() in ARRAY_SUFFIXES else _read_wide_tiff(path)
-    if numbers is not None:
-        return MaskFile(_from_numbers(numbers, path))
+def read_mask_file(path: Path, page: int = 0) -> MaskFile:
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return MaskFile(_from_numbers(_read_array(path), path))
+    if is_tiff(path):
+        return _read_tiff(path, page)
+    return _read_picture(path, page)
+
+
+def is_tiff(path: Path) -> bool:
+    if path.suffix[1:].isalpha() and path.suffix.lower() not in (".tif", ".tiff"):
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(4) in _TIFF_SIGNATURES
+    except OSError:
+        return False
+
+
+def mask_from_bands(bands: np.ndarray, colors: np.ndarray | None, description: str, path: Path) -> MaskFile:
+    """From a TIFF's numbers, [H,W,C], with its colour table as [values,3] if it has one."""
+    comment = _as_comment(description)
+    if colors is not None and bands.dtype == np.uint8:
+        indices = np.arange(len(colors))
+        packed = colors.astype(np.int64) @ (1 << 16, 1 << 8, 1) | COLOR
+        return MaskFile(bands[..., 0], packed | IN_PALETTE | indices << INDEX_SHIFT, comment=comment)
+    if bands.dtype == np.uint8 and bands.shape[2] in (2, 3, 4):
+        return MaskFile(*_from_picture(Image.fromarray(np.ascontiguousarray(bands)), path), comment=comment)
+    return MaskFile(_from_numbers(bands[..., 0] if bands.shape[2] == 1 else bands, path), comment=comment)
+
+
+def _as_comment(description: str) -> str:
+    """Other programs' descriptions can run to megabytes."""
+    return description if description.startswith("segkit ") else ""
+
+
+def _read_tiff(path: Path, page: int) -> MaskFile:
+    """Pillow would refuse wide numbers or cut them to 8 bits, and is slow to find a late page."""
+    from segkit.io import tiff
+
+    height, width = upright_size(path, page)  # which also names the file if it is damaged, or lacks the page
+    try:
+        with path.open("rb") as file:
+            opened = tiff.open_tiff(file)
+            description = opened.pages.first.description
+            found = tiff.TiffPage(opened, tiff.Layout(tiff_directories(path)), page)
+            if found.first.colormap is not None and found.first.bitspersample == 8 and height * width <= MAX_PIXELS:
+                indices = make_upright(found.read(), found.orientation)
+                return mask_from_bands(indices, found.first.colormap.T >> 8, description, path)
+    except (OSError, ValueError, LookupError, RuntimeError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read ({error}). Save it again as a PNG, or as a plain TIFF.") from None
+    if found.holds_plain_numbers():
+        return mask_from_bands(read_pixels(path, page), None, description, path)
+    return replace(_read_picture(path, found.numbers[0]), comment=_as_comment(description))
+
+
+def _read_picture(path: Path, frame: int) -> MaskFile:
     with open_image(path) as image:
+        image.seek(frame)
         if isinstance(image, PngImageFile) and str(image.tile[0][3]).startswith(("RGB;16", "RGBA;16")):
             return MaskFile(_from_numbers(_read_wide_png(path), path))
         is_lossy = image.format in _LOSSY_FORMATS or (image.format == "WEBP" and not _is_lossless_webp(path))
@@ -180,34 +255,6 @@ def _read_wide_png(path: Path) -> np.ndarray:
     if pixels is None:
         raise ValueError("its pixels are damaged")
     return pixels[..., 2::-1]
-
-
-def _read_wide_tiff(path: Path) -> np.ndarray | None:
-    """The numbers of a TIFF that Pillow would refuse or cut to 8 bits, and None for any other file."""
-    if path.suffix.lower() not in (".tif", ".tiff", ""):
-        return None
-    import tifffile
-
-    try:
-        with path.open("rb") as file:
-            if file.read(4) not in _TIFF_SIGNATURES:
-                return None
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            pages = sum(other.shape == page.shape for other in tiff.pages)
-            if pages > 1:
-                raise InputError(f"{path} is a stack of {pages} pages. Save each page, and its image's, as a file.")
-            if page.imagelength * page.imagewidth > MAX_PIXELS:
-                return None  # `open_image` refuses it
-            is_narrow = page.bitspersample <= (32 if page.samplesperpixel == 1 else 8)
-            if is_narrow and page.dtype not in (np.int8, np.float16):
-                return None
-            numbers = page.asarray()
-            return np.moveaxis(numbers, 0, -1) if page.axes == "SYX" else numbers
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, LookupError, ImportError, RuntimeError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Save it again as a PNG, or as a plain TIFF.") from None
 
 
 def _read_array(path: Path) -> np.ndarray:

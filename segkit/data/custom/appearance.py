@@ -1,24 +1,23 @@
 """How differently two sets of regions look in their photos."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import cv2
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.io.images import read_image
+from segkit.data.sample import Sample
 
 LEVELS = 6
 """Of each channel. With more, two samples of one thing would differ by chance."""
 
 
-def colors_in(regions: Iterable[tuple[Path, np.ndarray]]) -> np.ndarray:
+def colors_in(regions: Iterable[tuple[Sample, np.ndarray]]) -> np.ndarray:
     """[2, colours]: the histogram inside these boolean regions of these photos, and the one outside them."""
     counts = np.zeros((2, LEVELS**3))
-    for path, region in regions:
+    for sample, region in regions:
         try:
-            photo = read_image(path)
+            photo = sample.read_picture()
         except InputError:  # the check reports it
             continue
         if photo.shape[:2] == region.shape:

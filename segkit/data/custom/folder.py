@@ -13,13 +13,13 @@ from segkit.core.errors import InputError, first_few
 from segkit.data.custom.names import SplitWords, normalised, normalised_words, says_image
 from segkit.data.custom.traits import Traits, traits_of
 from segkit.io.files import visible_files
-from segkit.io.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, open_image
+from segkit.io.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, looks_like_image
 from segkit.io.masks import ARRAY_SUFFIXES
 from segkit.io.provenance import origin_of
 from segkit.io.runs import Run
 
 PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, *ARRAY_SUFFIXES}
-_KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".txt", ".xml", ".csv"}
+_KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".geojson", ".txt", ".xml", ".csv"}
 _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
 _CLASS_LIST = re.compile(
     r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
@@ -58,7 +58,7 @@ class Folder:
         """The split that the names of its folders give."""
         return self.splits.of(folder_of(file).split("/"))
 
-    def with_suffix(self, suffix: str) -> list[str]:
+    def with_suffix(self, suffix: str | tuple[str, ...]) -> list[str]:
         return [file for file in self.others if file.lower().endswith(suffix)]
 
     def unsupported_images(self) -> list[str]:
@@ -71,11 +71,7 @@ class Folder:
         suffix = os.path.splitext(file)[1]  # noqa: PTH122
         if suffix.lower() in PICTURE_SUFFIXES or suffix[1:].isalpha():
             return suffix.lower() in PICTURE_SUFFIXES
-        try:  # it has no extension
-            with open_image(self.path(file)):
-                return True
-        except InputError:
-            return False
+        return looks_like_image(self.path(file))  # it has no extension
 
     def _is_class_list(self, file: str) -> bool:
         """A labels.csv may also list the images, with their masks."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
@@ -16,6 +15,7 @@ from segkit.data.custom.values.census import Census, Masks
 from segkit.data.custom.values.encoding import propose_encoding
 from segkit.data.custom.values.lists import find_class_list
 from segkit.data.custom.values.naming import Naming
+from segkit.data.custom.values.nodata import propose_nodata
 from segkit.data.custom.values.per_mask import MaskTable, lists_beside_masks, table_of_prediction, with_mask_table
 from segkit.data.custom.values.proposal import comparable, propose_values
 from segkit.data.custom.values.questions import remedies_for_strays, stray_readings
@@ -42,8 +42,8 @@ class Labelling:
     """With the value keys that were inferred."""
     labels: LabelSpace
     census: Census
-    mask_tables: dict[Path, MaskTable]
-    """By image, for the masks whose raw values are not the dataset's."""
+    mask_tables: dict[str, MaskTable]
+    """By `Sample.key`, for the masks whose raw values are not the dataset's."""
     notes: list[str] = field(default_factory=list)
     remedies: list[Reading] = field(default_factory=list)
     """For stray values, if there are any."""
@@ -52,12 +52,12 @@ class Labelling:
         """The samples, each with the `Decoding` that turns its mask into classes."""
         config = self.config
         decoding = Decoding(config.mask_frame, config.encoding or "indices", config.threshold, config.strays)
-        with_tables = [sample for sample in samples if sample.image in self.mask_tables]
-        exceptions = {sample.image: sample for sample in map_ahead(self._with_mask_table, with_tables)}
-        return [exceptions.get(sample.image) or replace(sample, decoding=decoding) for sample in samples]
+        with_tables = [sample for sample in samples if sample.key in self.mask_tables]
+        exceptions = {sample.key: sample for sample in map_ahead(self._with_mask_table, with_tables)}
+        return [exceptions.get(sample.key) or replace(sample, decoding=decoding) for sample in samples]
 
     def _with_mask_table(self, sample: Sample) -> Sample:
-        return with_mask_table(sample, self.mask_tables[sample.image], self.labels, self.config)
+        return with_mask_table(sample, self.mask_tables[sample.key], self.labels, self.config)
 
 
 def settle_labels(
@@ -65,7 +65,7 @@ def settle_labels(
 ) -> Labelling:
     """`drawn_names` are the names of the shapes, where the labels are annotations and not pictures."""
     mask_tables = {
-        sample.image: table for sample, facts in masks if facts.comment and (table := table_of_prediction(facts))
+        sample.key: table for sample, facts in masks if facts.comment and (table := table_of_prediction(facts))
     }
     if not drawn_names and not config.class_list and (from_lists := lists_beside_masks(masks, folder)):
         mask_tables |= from_lists
@@ -74,7 +74,7 @@ def settle_labels(
         notes = ["Each mask is read by the class list in its own folder."]
     else:
         listed, notes = _class_list(folder, config)
-    masks = [(sample, facts) for sample, facts in masks if sample.image not in mask_tables]
+    masks = [(sample, facts) for sample, facts in masks if sample.key not in mask_tables]
     entries = [Entry(name) for name in config.classes] if config.classes else listed
     if drawn_names:
         config = with_keys(config, dict.fromkeys(["encoding", "threshold", "strays"]))
@@ -84,6 +84,10 @@ def settle_labels(
     else:
         if not (entries or masks) and mask_tables:
             entries = [Entry(name) for name in next(iter(mask_tables.values())).names]
+        known = entries or [Entry(name) for name in (trained.labels.names if trained else ())]
+        nodata_keys, nodata_notes = propose_nodata(masks, known, config)
+        config = with_keys(config, nodata_keys)
+        notes += nodata_notes
         config, census, naming = _from_values(masks, entries, listed, config, trained)
         order = list(config.classes or (trained.labels.names if trained else ()))
         if not (entries or trained):
@@ -163,7 +167,7 @@ def _rare_value_notes(census: Census, naming: Naming) -> list[str]:
         name = naming.get(value, IGNORED_NAME)
         is_rare = usage.files <= min(FEW_FILES, len(census.masks) / 4)
         if is_rare and name != IGNORED_NAME and list(naming.values()).count(name) == 1:
-            files = first_few([sample.mask for sample in census.samples_with(value)])
+            files = first_few(list(dict.fromkeys(sample.mask for sample in census.samples_with(value))))
             notes.append(
                 f"'{name}' is taken for a class, but is only in {files}. "
                 "If it is a slip, correct it or add it to data.ignore."

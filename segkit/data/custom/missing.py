@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from segkit.data.facts import ImageFacts, MaskFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Decoding, Sample, has_same_shape
 from segkit.data.survey import file_problems
-from segkit.io.images import upright_size
+from segkit.io.masks import MaskFile
 
 UNLABELLED_SPLIT = "unlabelled"
 MISSING_MASKS = [
@@ -27,14 +26,15 @@ MISSING_MASKS = [
     Reading("Images without a mask are not labelled yet.", {"missing_masks": "unlabelled"}),
     Reading("Images without a mask are left out.", {"missing_masks": "skip"}),
 ]
+FIRST_PAGES = Reading("Only the first page of each file counts.", {"pages": "first"})
 SKIP_BAD_PAIRS = Reading("The files that cannot be used are left out.", {"bad_pairs": "skip"})
 
 
 class BlankMask:
     """The mask of an image that shows nothing."""
 
-    def draw(self, image: Path) -> np.ndarray:
-        return np.zeros(upright_size(image), np.uint8)
+    def draw(self, sample: Sample) -> MaskFile:
+        return MaskFile(np.zeros(sample.size(), np.uint8))
 
     def version(self) -> str:
         return "blank"
@@ -65,7 +65,7 @@ class SplitBuilder:
         if not self.splits:
             raise InputError(f"data.bad_pairs=skip leaves nothing. Unset it, to see what is wrong with {dropped[0]}.")
         if dropped:
-            self.notes.append(f"Left out by data.bad_pairs: {first_few(dropped, 3)}")
+            self.notes.append(f"Left out by data.bad_pairs: {first_few(list(dict.fromkeys(dropped)), 3)}")
 
     def add_unmasked(self, unmasked: Splits, labelling: Labelling) -> None:
         """A test split with no masks at all, and a folder that is called unlabelled, need no question."""
@@ -81,14 +81,14 @@ class SplitBuilder:
         how = self.config.missing_masks or self._by_convention(len(unsettled))
         if unsettled and how:
             meaning = {"background": "All background", "unlabelled": "Unlabelled", "skip": "Left out"}[how]
-            images = [sample.image for _, sample in unsettled]
+            images = list(dict.fromkeys(sample.image for _, sample in unsettled))
             self.notes.append(f"{meaning}, as they have no labels: {first_few(images, 3)}")
         zero_is_background = replace(labelling.labels, table=((0, _background_of(labelling)),))
         blank = Decoding(own_labels=zero_is_background)
         for split, sample in unsettled:
             if how == "background":
                 self.splits.setdefault(split, []).append(
-                    Sample(sample.id, sample.image, sample.image, BlankMask(), blank)
+                    replace(sample, mask=sample.image, drawing=BlankMask(), decoding=blank)
                 )
             elif how == "unlabelled":
                 self.splits.setdefault(UNLABELLED_SPLIT, []).append(replace(sample, mask=None))

@@ -13,13 +13,15 @@ from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
 from segkit.data.custom.labelling import settle_labels
-from segkit.data.custom.missing import MISSING_MASKS, SKIP_BAD_PAIRS, SplitBuilder, remedies_for_sizes
+from segkit.data.custom.missing import FIRST_PAGES, MISSING_MASKS, SKIP_BAD_PAIRS, SplitBuilder, remedies_for_sizes
 from segkit.data.custom.names import split_name
 from segkit.data.custom.pairs.label_sets import selected_by
 from segkit.data.custom.pairs.listing import Listing, list_samples
 from segkit.data.custom.pairs.proposal import describe, propose_pairs
 from segkit.data.custom.pairs.questions import propose_shape_keys
+from segkit.data.custom.parts import divide_into_parts, without_blank_windows
 from segkit.data.custom.record import as_given, recorded
+from segkit.data.custom.splits.by_area import by_file
 from segkit.data.custom.splits.listed import Splits, split_by_lists
 from segkit.data.custom.splits.settle import settle_splits
 from segkit.data.facts import MaskFacts
@@ -62,6 +64,7 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
     if shape_keys := propose_shape_keys(listing, config):
         config = with_keys(config, shape_keys)
         listing = list_samples(folder, config)
+    config = with_keys(config, {"window": divide_into_parts(listing, config, trained, inspector)})
     builder = SplitBuilder(dict(listing.splits), config, folder.notes)
     if config.bad_pairs:
         builder.drop_bad_pairs(inspector)
@@ -79,13 +82,16 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
     splits = builder.splits
     if not (given.images or given.masks or trained):
         _ask_about_images_in_no_split(splits, config)
-    held_out = settle_splits(splits, config, trained, folder, inspector)
+    held_out = settle_splits(splits, config, labelling.labels, trained, folder, inspector)
+    _drop_blank_windows(splits, labelling.labels, folder, inspector)
 
     def remedies(kind: str) -> list[Reading]:
         if kind == "missing partner" and builder.has_missing_masks:
             return MISSING_MASKS
         if kind == "size mismatch":
             return remedies_for_sizes(samples, inspector)
+        if kind == "page mismatch":
+            return [SKIP_BAD_PAIRS, FIRST_PAGES]
         if kind in ("missing partner", "unreadable file"):
             return [SKIP_BAD_PAIRS]
         return labelling.remedies if kind == "stray value" else []
@@ -93,7 +99,11 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
     sizes = ", ".join(f"{name} {len(members):,}" for name, members in splits.items())
     summary = f"{root}: {describe(config.model_dump())}. Images: {sizes}."
     notes = [summary, *listing.notes, *folder.notes, *labelling.notes]
-    passed_over = [*_describe_passed_over(listing), *describe_unread(folder), *map(str, folder.unreadable)]
+    passed_over = [
+        *_describe_passed_over(listing),
+        *describe_unread(folder, listing.label_files),
+        *map(str, folder.unreadable),
+    ]
     return CustomFolder(
         recorded(given, labelling.config), labelling.labels, splits, held_out, notes, passed_over, remedies
     )
@@ -114,12 +124,24 @@ def _apply_split_lists(builder: SplitBuilder, listing: Listing, folder: Folder, 
         return listing.unmasked
     unmasked = {sample.image for sample in listing.unmasked.get("", [])}
     only_voc_lists = bool(trained and trained.has_marks_of_release_0_1)  # that release knew only ImageSets
-    by_list = split_by_lists([*builder.splits[""], *listing.unmasked.get("", [])], folder, only_voc_lists)
+    parts = by_file([*builder.splits[""], *listing.unmasked.get("", [])])
+    files = [replace(first, id=first.file_id, page=None, window=None) for first, *_ in parts.values()]
+    by_list = {
+        split: [part for file in members for part in parts[file.image]]
+        for split, members in split_by_lists(files, folder, only_voc_lists).items()
+    }
     labelled = {
         split: [sample for sample in members if sample.image not in unmasked] for split, members in by_list.items()
     }
     builder.splits = {split: members for split, members in labelled.items() if members} or builder.splits
     return {split: [sample for sample in members if sample.image in unmasked] for split, members in by_list.items()}
+
+
+def _drop_blank_windows(splits: Splits, labels: LabelSpace, folder: Folder, inspector: Inspector) -> None:
+    count = sum(map(len, splits.values()))
+    splits |= {split: without_blank_windows(members, labels, inspector) for split, members in splits.items()}
+    if dropped := count - sum(map(len, splits.values())):
+        folder.notes.append(f"Windows that are left out, as all their pixels are nodata or unlabelled: {dropped:,}")
 
 
 def _ask_about_images_in_no_split(splits: Splits, config: DataConfig) -> None:
@@ -135,7 +157,7 @@ def _ask_about_images_in_no_split(splits: Splits, config: DataConfig) -> None:
         candidates = sorted(in_no_split - in_training - {""})
         readings += [Reading(f"{name}/ is for validation.", {"val_split": name}) for name in candidates[:3]]
     raise Choice(
-        f"There is a '{train}' split, and also images in no split: {first_few([s.image for s in outside], 3)}.",
+        f"There is a '{train}' split, and also images in no split: {first_few(list(by_file(outside)), 3)}.",
         readings,
     )
 

@@ -1,19 +1,27 @@
 """Telling a mask from a photo by its content: a mask has few values, or flat regions."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.io.images import read_image
-from segkit.io.masks import RAW_BITS, brightness_of, channels_of, read_mask_file
+from segkit.io.headers import read_header
+from segkit.io.images import upright_size
+from segkit.io.label_rasters import read_mask_window
+from segkit.io.masks import RAW_BITS, MaskFile, brightness_of, channels_of, is_tiff, read_mask_file
+from segkit.io.windows import Window
 
 T = TypeVar("T")
 
 SAMPLED_ROWS = 128
 FEW_VALUES = 32
+SMALL = 25_000_000
+"""A TIFF of more pixels is judged by patches of it."""
+PATCH, PATCHES_ON_A_SIDE = 256, 6
 
 
 class Traits(NamedTuple):
@@ -29,10 +37,15 @@ class Traits(NamedTuple):
     top_value: int = 0
     """Of a binary mask. Any white is 255, and in an empty mask it is 0."""
 
+    @property
+    def is_small(self) -> bool:
+        """It can be read, and reading all of it for a closer look costs little."""
+        return bool(self.size) and math.prod(self.size) <= SMALL
+
 
 def traits_of(path: Path) -> Traits:
     try:
-        mask = read_mask_file(path)
+        mask, size = _glimpse_of(path)
     except InputError:
         return _traits_of_photo(path)
     rows = mask.pixels[:: max(len(mask.pixels) // SAMPLED_ROWS, 1)]
@@ -54,13 +67,28 @@ def traits_of(path: Path) -> Traits:
     is_binary = len(values) <= 2 or (is_black_and_white and len(values) > 8)
     highest = int(raw.max()) if levels.max() else 0
     top_value = 255 if is_black_and_white else highest
-    return Traits(mask.pixels.shape, flatness, bool(is_mask), bool(is_binary), top_value)
+    return Traits(size, flatness, bool(is_mask), bool(is_binary), top_value)
+
+
+def _glimpse_of(path: Path) -> tuple[MaskFile, tuple[int, ...]]:
+    """The picture as a mask, and its size. Of a stack, the middle page; of a large TIFF, patches from all over it."""
+    header = read_header(path) if is_tiff(path) else None
+    if not (header and header.has_windows and math.prod(header.size) > SMALL):
+        mask = read_mask_file(path, header.pages // 2 if header else 0)
+        return mask, mask.pixels.shape
+    height, width = (min(side, PATCH) for side in header.size)
+    tops, lefts = (
+        np.linspace(0, side - patch, PATCHES_ON_A_SIDE, dtype=int).tolist()
+        for side, patch in zip(header.size, (height, width), strict=True)
+    )
+    patches = [read_mask_window(path, Window(top, left, top + height, left + width)) for top in tops for left in lefts]
+    return replace(patches[0], pixels=np.vstack([patch.pixels for patch in patches])), header.size
 
 
 def _traits_of_photo(path: Path) -> Traits:
-    """For what cannot be read as a mask, such as a photo in 16-bit colour."""
+    """For what cannot be read as a mask, such as a photo in 16-bit colour, or with many bands."""
     try:
-        return Traits(read_image(path).shape[:2])
+        return Traits(upright_size(path))
     except InputError:
         return Traits()
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.core.labels import IGNORE, MAX_CLASSES, match_names
-from segkit.data.custom.formats.shapes import Patch, Shape, Size
+from segkit.data.custom.formats.shapes import Patch, Shape, Size, cover_picture
+from segkit.data.sample import Sample
 from segkit.io.files import stamp
-from segkit.io.images import MAX_PIXELS, upright_size
+from segkit.io.images import MAX_PIXELS
+from segkit.io.masks import MaskFile
 
 IGNORED_NAME = "__ignore__"
 BACKGROUND, FOREGROUND = "background", "foreground"
@@ -44,7 +46,7 @@ class Document:
 
 class Format(NamedTuple):
     title: str
-    suffix: str
+    suffix: str | tuple[str, ...]
     recognises: Callable[[Path], bool]
     read: Callable[[Path], Document]
     file_per_image: bool = False
@@ -117,15 +119,39 @@ class ShapeDrawing:
     files: Sequence[Path]
     style: Style
 
-    def draw(self, image: Path) -> np.ndarray:
+    @property
+    def has_pictures(self) -> bool:
+        """Its shapes are mask files, one for each class."""
+        return any(shape.cover is cover_picture for shape in self.annotation.shapes[:1])
+
+    def draw(self, sample: Sample) -> MaskFile:
         if self.annotation.error:
             raise InputError(self.annotation.error)
-        height, width = size = self.annotation.size or upright_size(image)
+        if self.has_pictures:
+            return self._draw_pictures(sample)
+        size = self.annotation.size or sample.image_size()
+        return sample.part_of_whole(self.version, lambda: self._draw_shapes(size, sample.image))
+
+    def _draw_pictures(self, sample: Sample) -> MaskFile:
+        """A mask for each class. Each has the image's pages and windows."""
+        masks = [sample.read_picture_of_labels(shape.geometry) for shape in self.annotation.shapes]
+        size = masks[0].pixels.shape
+        patches = []
+        for mask, shape in zip(masks, self.annotation.shapes, strict=True):
+            if mask.pixels.shape != size:
+                raise InputError(f"{self.files[0]} and {shape.geometry} differ in size. Export both at their image's.")
+            patches.append((cover_picture(mask, size), shape))
+        return self._paint(patches, size).only_where(masks[0].valid)
+
+    def _draw_shapes(self, size: Size, image: Path) -> MaskFile:
+        height, width = size
         shapes = [shape for shape in self.annotation.shapes if shape.is_outline or self.style.boxes != "skip"]
         with reading(f"{self.files[0]} ({image.name})", self.style.tool):
             if min(size) < 1 or height * width > MAX_PIXELS:
                 raise ValueError(f"it states a size of {width}x{height}")
-            patches = [(self._cover(shape, size), shape) for shape in shapes]
+            return self._paint([(self._cover(shape, size), shape) for shape in shapes], size)
+
+    def _paint(self, patches: list[tuple[Patch, Shape]], size: tuple[int, ...]) -> MaskFile:
         if self.style.overlap == "smaller":
             patches.sort(key=_layer_then_largest)
         elif self.style.boxes == "ignore":  # so that a box never hides its own object's outline
@@ -133,7 +159,7 @@ class ShapeDrawing:
         canvas = np.zeros(size, np.uint8)
         for patch, shape in patches:
             patch.paint(canvas, self.style.value_of(shape))
-        return canvas
+        return MaskFile(canvas)
 
     def version(self) -> str:
         return str([self.style, self.annotation.image, self.annotation.author, *map(stamp, self.files)])

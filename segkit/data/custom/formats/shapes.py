@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_mask
 
-from segkit.io.masks import brightness_of, read_mask_file
+from segkit.io.masks import MaskFile, brightness_of
 
 # As labelme's own export draws them.
 LINE_WIDTH, POINT_RADIUS = 10, 5
@@ -123,11 +122,11 @@ def circle(centre: Point, radius: float = POINT_RADIUS) -> tuple[str, list[Point
     return "ellipse", [(x - radius, y - radius), (x + radius, y + radius)]
 
 
-def cover_picture(path: Path, size: Size) -> Patch:
-    """A mask of one class: all that is not black or clear. In black and white, what is nearer to white."""
-    mask = read_mask_file(path)
-    if mask.pixels.shape != size:
-        raise ValueError(f"{path} is {mask.pixels.shape[1]}x{mask.pixels.shape[0]}, its image {size[1]}x{size[0]}")
+def cover_picture(mask: MaskFile, size: Size) -> Patch:
+    """A mask of one class: all that is not black or clear. In black and white, what is nearer to white.
+
+    The shape's geometry is the file's path, and `ShapeDrawing` reads the sample's part of it.
+    """
     strokes = mask.raw("layer")
     is_layer = (strokes == 0).any()
     levels = brightness_of(mask.raw("colors"))

@@ -6,10 +6,9 @@ from pathlib import PureWindowsPath
 from segkit.config import DataConfig
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.formats.annotations import Annotation
-from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.pairs.documents import ImageLocator, read_brushes, read_document, split_of_document
 from segkit.data.custom.pairs.item import Item
-from segkit.data.custom.pairs.label_sets import selected_by
+from segkit.data.custom.pairs.label_sets import files_of_layout, selected_by
 
 
 def named_in_documents(
@@ -17,10 +16,7 @@ def named_in_documents(
 ) -> list[Item]:
     """It adds the documents' classes to `declared`, and their remarks to `notes`."""
     brushes = selected_by(folder, folder.pictures, config.masks)
-    files = selected_by(folder, folder.with_suffix(FORMATS[layout].suffix), config.masks)
-    documents = {
-        file: read_document(folder, layout, file) for file in files if FORMATS[layout].recognises(folder.path(file))
-    }
+    documents = {file: read_document(folder, layout, file) for file in files_of_layout(folder, config, layout)}
     if brushes:
         documents = {brushes[0]: read_brushes(folder, brushes)}
     pictures = sorted(set(selected_by(folder, folder.photos, config.images)) - set(brushes))

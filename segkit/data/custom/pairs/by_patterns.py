@@ -1,7 +1,6 @@
 """The items of a folder whose labels are one or more files for each image."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError
@@ -12,7 +11,6 @@ from segkit.data.custom.formats.shapes import Shape, cover_picture
 from segkit.data.custom.names import normalised, normalised_words, says_empty, split_name
 from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
-from segkit.io.images import upright_size
 from segkit.io.provenance import origin_of
 
 
@@ -124,8 +122,6 @@ def _annotation_of(folder: Folder, layout: str, item: Item, class_by_mask: dict[
         named = [class_by_mask[file] for file in item.label_files if file in class_by_mask] or [FOREGROUND]
         names = [class_by_mask.get(file, named[0]) for file in item.label_files]
         annotation.shapes = [Shape(name, cover_picture, path) for name, path in zip(names, paths, strict=True)]
-        with suppress(InputError):
-            annotation.size = upright_size(paths[0])
         return annotation
     try:
         for path in paths:

@@ -15,6 +15,7 @@ from segkit.data.custom.pairs.generalise import as_classes
 from segkit.data.custom.pairs.label_sets import LabelSet, keys_of
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape
 from segkit.data.custom.traits import evenly_spaced
+from segkit.data.sample import Sample
 from segkit.io.masks import brightness_of, read_mask_file
 
 MAX_CLASSES_BY_NAME = 32
@@ -89,10 +90,10 @@ def _marks_differ(by_name: dict[str, Pairs], folder: Folder) -> bool:
     """Whether what is marked differs more from folder to folder than the rest of the photos does."""
 
     def colors_of(pairs: Pairs) -> np.ndarray:
-        readable = [(image, mask) for image, mask in evenly_spaced(pairs, 4) if folder.traits(mask).size]
+        readable = [(image, mask) for image, mask in evenly_spaced(pairs, 4) if folder.traits(mask).is_small]
         masks = (read_mask_file(folder.path(mask)).raw("colors") for _, mask in readable)
         regions = (2 * levels > levels.max() for levels in map(brightness_of, masks))
-        return colors_in(zip((folder.path(image) for image, _ in readable), regions, strict=True))
+        return colors_in(zip((Sample(image, folder.path(image)) for image, _ in readable), regions, strict=True))
 
     (marked, rest), *others = map(colors_of, by_name.values())
     return any(

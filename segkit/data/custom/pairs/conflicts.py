@@ -18,10 +18,10 @@ from segkit.data.custom.pairs.label_sets import LabelSet
 from segkit.data.custom.pairs.listing import list_samples
 from segkit.data.custom.pairs.search import distinct_words
 from segkit.data.custom.traits import evenly_spaced
-from segkit.io.masks import brightness_of, read_mask
+from segkit.io.masks import brightness_of, read_mask_file
 
 MASKS_COMPARED = 24
-_EXPORTED_WITH_MASKS = ("yolo", "cvat", "labelstudio", "runlengths")
+_EXPORTED_WITH_MASKS = ("yolo", "cvat", "labelstudio", "runlengths", "geojson")
 
 
 def conflict(one: LabelSet, other: LabelSet) -> bool:
@@ -78,8 +78,8 @@ def _is_constant(label_set: LabelSet, folder: Folder) -> bool:
     """Whether the masks are nearly the same for every image, as those of a camera's field of view are."""
     if label_set.layout != "masks":
         return False
-    masks = [mask for _, mask in evenly_spaced(label_set.pairs, 4) if folder.traits(mask).size]
-    marked = [brightness_of(read_mask(folder.path(mask))) > 0 for mask in masks]
+    masks = [mask for _, mask in evenly_spaced(label_set.pairs, 4) if folder.traits(mask).is_small]
+    marked = [brightness_of(read_mask_file(folder.path(mask)).raw()) > 0 for mask in masks]
     small = np.array([resize_mask(region, (32, 32)).astype(np.uint8) for region in marked])
     are_binary = all(folder.traits(mask).is_binary for mask in masks)
     intersection, union = small.all(0).sum(), small.any(0).sum()
@@ -159,7 +159,7 @@ def _map_one_to_one(files: list[tuple[str, str]], folder: Folder) -> bool:
     """Whether each value of one kind of mask always goes with one value of the other, and the reverse."""
     value_pairs: set[tuple[int, int]] = set()
     for both_files in files:
-        first, second = (read_mask(folder.path(file)).astype(np.int64) for file in both_files)
+        first, second = (read_mask_file(folder.path(file)).raw().astype(np.int64) for file in both_files)
         if first.shape != second.shape:
             return False
         packed_pairs = np.unique(first << 32 | second)
@@ -177,7 +177,7 @@ def _cover_equal_areas(label_set: LabelSet, masks: dict[str, str], folder: Folde
     agreements, drawn_values, mask_values = [], set(), set()
     for sample in evenly_spaced(samples, MASKS_COMPARED):
         if mask := masks.get(sample.image.relative_to(folder.root).as_posix()):
-            drawn, painted = sample.read_mask_file().pixels, read_mask(folder.path(mask))
+            drawn, painted = sample.read_mask_file().pixels, read_mask_file(folder.path(mask)).raw()
             areas = np.count_nonzero(drawn), np.count_nonzero(brightness_of(painted))
             agreements.append(bool(min(areas) >= 0.7 * max(areas)))
             drawn_values.update(np.unique(drawn).tolist())

@@ -53,7 +53,7 @@ class Example:
         image_suffix, mask_suffix = (split_suffix(file)[1] for file in self.files)
         differ_only_in_suffix = folder_of(self.files[0]) == folder_of(self.files[1]) and stems[0] == stems[1]
         endings = []
-        if mask_suffix.lower() in (".json", ".txt"):
+        if mask_suffix.lower() in (".json", ".geojson", ".txt"):
             endings.append((".*", mask_suffix))
         elif not differ_only_in_suffix:
             endings.append((".*", ".*"))

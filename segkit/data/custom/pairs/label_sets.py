@@ -12,6 +12,7 @@ from segkit.data.custom.folder import Folder, folder_of, name_of, split_suffix, 
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.names import normalised, normalised_words, says_derived
 from segkit.data.custom.pairs.documents import ImageLocator, images_by_task, is_brush_file, read_brushes, read_document
+from segkit.data.custom.pairs.maps import describe_apart, georeferenced_photos, images_under, shapes_in
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape, is_pattern
 from segkit.data.custom.pairs.search import Found, PairFilter, distinct_words, find_rules
 from segkit.data.custom.traits import evenly_spaced
@@ -19,6 +20,8 @@ from segkit.io.masks import ARRAY_SUFFIXES
 from segkit.io.provenance import origin_of
 
 SAMPLED_FILES = 8
+_EXTENT_WORDS = {"aoi", "extent", "bounds", "bbox", "index", "tiles", "grid"}
+"""In the name of a GeoJSON file that says where the images are, and not what they show."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,8 @@ def find_label_sets(folder: Folder, config: DataConfig) -> list[LabelSet]:
             continue
         if layout == "masks":
             label_sets += _pictures(folder, config, images)
+        elif layout == "geojson":
+            label_sets += _maps(folder, config, images)
         elif FORMATS[layout].file_per_image:
             label_sets += _files_beside(folder, config, layout, images)
         else:
@@ -100,6 +105,12 @@ def selected_by(folder: Folder, files: list[str], key: str | None) -> list[str]:
     return [file for file in files if folder_of(file) in chosen]
 
 
+def files_of_layout(folder: Folder, config: DataConfig, layout: str) -> list[str]:
+    """The annotation files of this format that `data.masks` allows."""
+    files = selected_by(folder, folder.with_suffix(FORMATS[layout].suffix), config.masks)
+    return [file for file in files if FORMATS[layout].recognises(folder.path(file))]
+
+
 def _pictures(folder: Folder, config: DataConfig, images: list[str]) -> Iterator[LabelSet]:
     labels = [file for file in selected_by(folder, folder.pictures, config.masks) if not is_brush_file(file)]
     if config.mask_suffix:
@@ -124,9 +135,7 @@ def _pictures(folder: Folder, config: DataConfig, images: list[str]) -> Iterator
 
 
 def _files_beside(folder: Folder, config: DataConfig, layout: str, images: list[str]) -> Iterator[LabelSet]:
-    format = FORMATS[layout]
-    files = selected_by(folder, folder.with_suffix(format.suffix), config.masks)
-    labels = [file for file in files if format.recognises(folder.path(file))]
+    format, labels = FORMATS[layout], files_of_layout(folder, config, layout)
     for rule, pairing, _ in _rules(PairFilter(folder, bool(config.images), knows_labels=True), images, labels):
         pairs = pairing.pairs()
         try:
@@ -138,6 +147,25 @@ def _files_beside(folder: Folder, config: DataConfig, layout: str, images: list[
         yield LabelSet(layout, *rule, pairs, is_derived=has_only_boxes)
 
 
+def _maps(folder: Folder, config: DataConfig, images: list[str]) -> list[LabelSet]:
+    """GeoJSON files are paired by their names where each image has its own, and otherwise by where their shapes lie."""
+    files = files_of_layout(folder, config, "geojson") if config.georeferenced is not False else []
+    images = georeferenced_photos(folder, images) if files else []
+    if not images:
+        return []
+    by_name = [found for found in _files_beside(folder, config, "geojson", images) if len(found.image_files) > 1]
+    if by_name:
+        return by_name
+    label_sets = []
+    for file in files:
+        if under := images_under(folder, file, images):
+            is_extent = not _EXTENT_WORDS.isdisjoint(normalised_words(stem_of(file)))
+            label_sets.append(LabelSet("geojson", None, escape(file), [(image, file) for image in under], is_extent))
+        elif shapes := shapes_in(folder, file):
+            folder.notes.append(describe_apart(folder, shapes, images[0]))
+    return label_sets
+
+
 def _rules(pair_filter: PairFilter, images: list[str], labels: list[str]) -> list[Found]:
     if not (images and labels):
         return []
@@ -147,9 +175,7 @@ def _rules(pair_filter: PairFilter, images: list[str], labels: list[str]) -> lis
 
 
 def _documents(folder: Folder, config: DataConfig, layout: str, images: list[str]) -> Iterator[LabelSet]:
-    format = FORMATS[layout]
-    files = selected_by(folder, folder.with_suffix(format.suffix), config.masks)
-    files = [file for file in files if format.recognises(folder.path(file))]
+    files = files_of_layout(folder, config, layout)
     files = [file for file in files if "keypoints" not in name_of(file)] or files  # COCO's repeat its instances
     locator = ImageLocator(folder, images if files else [])
     for file in files:

@@ -12,11 +12,13 @@ from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, split_suffix
 from segkit.data.custom.formats.annotations import Annotation, ShapeDrawing, Style, drawn_names
 from segkit.data.custom.formats.known import FORMATS
+from segkit.data.custom.formats.map_drawing import MapDrawing
 from segkit.data.custom.pairs.by_documents import named_in_documents
 from segkit.data.custom.pairs.by_patterns import paired_by_patterns
+from segkit.data.custom.pairs.by_place import labelled_on_maps
 from segkit.data.sample import Decoding, Sample
 from segkit.io.files import stamp
-from segkit.io.masks import read_mask_file
+from segkit.io.masks import MaskFile
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Listing:
     annotations: list[tuple[Path, list[Annotation]]] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     """The pictures that are neither an image nor a mask."""
+    label_files: set[Path] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
 
@@ -37,7 +40,9 @@ def list_samples(folder: Folder, config: DataConfig) -> Listing:
     layout = config.layout or "masks"
     listing = Listing()
     declared: list[str] = []
-    if layout in FORMATS and not FORMATS[layout].file_per_image:
+    if layout == "geojson":
+        items = labelled_on_maps(folder, config, listing.notes)
+    elif layout in FORMATS and not FORMATS[layout].file_per_image:
         items = named_in_documents(folder, config, layout, declared, listing.notes)
     else:
         items = paired_by_patterns(folder, config, layout)
@@ -51,15 +56,17 @@ def list_samples(folder: Folder, config: DataConfig) -> Listing:
     title, overlap = (FORMATS[layout].title, FORMATS[layout].overlap) if layout in FORMATS else ("mask", "smaller")
     run_order = config.run_order if layout == "runlengths" else None
     style = Style(title, listing.drawn_names, config.overlap or overlap, config.boxes, run_order)
+    drawing = MapDrawing if layout == "geojson" else ShapeDrawing
     decoding = Decoding(config.mask_frame)
     for item in sorted(items, key=lambda item: split_suffix(item.image)[0]):
         image = folder.path(item.image)
         files = [folder.path(file) for file in item.label_files]
+        listing.label_files.update(files)
         mask = files[0] if files else folder.path(item.expected)
         sample = Sample(split_suffix(item.image)[0], image, mask, decoding=decoding)
         if item.annotations:
             listing.annotations.append((image, item.annotations))
-            sample = replace(sample, drawing=ShapeDrawing(_chosen(item.annotations, config.annotator), files, style))
+            sample = replace(sample, drawing=drawing(_chosen(item.annotations, config.annotator), files, style))
         elif len(files) > 1:
             sample = replace(sample, drawing=MergedMasks(files))
         by_split = listing.splits if files else listing.unmasked
@@ -83,14 +90,15 @@ class MergedMasks:
 
     files: Sequence[Path]
 
-    def draw(self, image: Path) -> np.ndarray:
-        merged = read_mask_file(self.files[0]).raw("colors")
+    def draw(self, sample: Sample) -> MaskFile:
+        first = sample.read_picture_of_labels(self.files[0])
+        merged = first.raw("colors")
         for path in self.files[1:]:
-            part = read_mask_file(path).raw("colors")
+            part = sample.read_picture_of_labels(path).raw("colors")
             if part.shape != merged.shape:
                 raise InputError(f"{self.files[0]} and {path} differ in size. Export both at their image's size.")
             merged = np.maximum(merged, part)
-        return merged
+        return MaskFile(merged, valid=first.valid)
 
     def version(self) -> str:
         return str(list(map(stamp, self.files)))

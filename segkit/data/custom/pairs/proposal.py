@@ -77,7 +77,7 @@ def _layout_of(folder: Folder, config: DataConfig) -> str:
         return "masks"
     files = [folder.path(file) for file in selected_by(folder, folder.others, config.masks)]
     for layout, format in FORMATS.items():
-        if any(path.suffix.lower() == format.suffix and format.recognises(path) for path in files):
+        if any(path.name.lower().endswith(format.suffix) and format.recognises(path) for path in files):
             return layout
     raise _no_labels(folder, config)
 

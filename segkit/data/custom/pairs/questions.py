@@ -1,12 +1,13 @@
-"""What a file of shapes leaves open: boxes among outlines, several annotators, and the direction of run lengths."""
+"""What a file of shapes leaves open: boxes among outlines, several annotators, the direction of runs, the class."""
 
 from collections import Counter
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
-from segkit.data.choice import Choice, Keys, Reading
+from segkit.data.choice import Choice, Keys, Reading, with_keys
 from segkit.data.custom.formats.run_lengths import likely_order
 from segkit.data.custom.pairs.listing import Listing
+from segkit.data.custom.pairs.properties import check_class_property, propose_class_property
 from segkit.data.custom.traits import evenly_spaced
 
 SAMPLED_IMAGES = 12
@@ -18,9 +19,18 @@ def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
         _ask_about_annotators(listing)
     if not config.boxes:
         _ask_about_boxes(listing, config)
+    if config.layout == "geojson":
+        return _class_property(listing, config)
     if config.layout == "runlengths" and not config.run_order:
         return {"run_order": _run_order(listing, config)}
     return {}
+
+
+def _class_property(listing: Listing, config: DataConfig) -> Keys:
+    by_image = [[shape.geometry for shape in annotations[-1].shapes] for _, annotations in listing.annotations]
+    keys = {} if config.class_property else {"class_property": propose_class_property(by_image, config.masks)}
+    check_class_property([figure for figures in by_image for figure in figures], with_keys(config, keys))
+    return keys
 
 
 def _ask_about_annotators(listing: Listing) -> None:

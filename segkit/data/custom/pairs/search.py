@@ -20,6 +20,7 @@ from segkit.data.custom.pairs.patterns import Pairing, Pattern, escape, pair
 from segkit.data.custom.pairs.similar import PathIndex
 from segkit.data.custom.traits import evenly_spaced
 from segkit.data.sample import has_same_shape
+from segkit.io.geotiff import is_georeferenced
 
 SIMILAR_PATHS = 48
 """How many of the paths most like a mask's are considered for its image."""
@@ -79,7 +80,10 @@ class PairFilter:
         if is_named_mask:
             return is_named_image or self.takes_flat_images or not self.folder.traits(image).is_mask
         photo, labels = self.folder.traits(image), self.folder.traits(mask)
-        if not labels.is_mask or (photo.size and not has_same_shape(sorted(photo.size), sorted(labels.size))):
+        if not labels.is_mask:
+            return False
+        has_other_shape = photo.size and not has_same_shape(sorted(photo.size), sorted(labels.size))
+        if has_other_shape and not all(is_georeferenced(self.folder.path(file)) for file in (image, mask)):
             return False
         if self.takes_flat_images:
             return is_named_image or (photo.flatness < labels.flatness and not says_mask(image_words))

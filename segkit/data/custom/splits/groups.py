@@ -72,20 +72,24 @@ def roboflow_original(path: str) -> str | None:
 
 
 def original_name(sample: Sample) -> str:
-    name = _ROBOFLOW.sub("", normalised(name_of(sample.id)))
+    name = _ROBOFLOW.sub("", normalised(name_of(sample.file_id)))
     while (shorter := _COPY.sub("", name)) not in (name, ""):
         name = shorter
     return name
 
 
 def copy_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[list[str]]:
-    """For each sample, texts that it shares with its copies."""
+    """For each sample, texts that it shares with its copies, and with the other pages or windows of its file."""
     originals = list(map(original_name, samples))
-    copied = {name for name, sample in zip(originals, samples, strict=True) if name != normalised(name_of(sample.id))}
-    return [
-        [image.content, f"copy {name}"] if name in copied else [image.content]
-        for image, name in zip(images, originals, strict=True)
-    ]
+    copied = {
+        name for name, sample in zip(originals, samples, strict=True) if name != normalised(name_of(sample.file_id))
+    }
+    keys = []
+    for sample, image, name in zip(samples, images, originals, strict=True):
+        is_blank_part = sample.is_part and not np.ptp(image.thumbnail)  # an empty page does not make two stacks one
+        own = [f"file {sample.image}"] * sample.is_part + [image.content] * (not is_blank_part)
+        keys.append([*own, f"copy {name}"] if name in copied else own)
+    return keys
 
 
 def scene_keys(samples: Sequence[Sample], thumbnails: Thumbnails) -> list[list[str]]:
@@ -95,6 +99,8 @@ def scene_keys(samples: Sequence[Sample], thumbnails: Thumbnails) -> list[list[s
     for index, sample in enumerate(samples):
         if by_folder:
             keys[index].append(f"folder {folder_of(sample.id)}")
+        if sample.header and sample.header.grid:  # such as one tile on several dates
+            keys[index].append(f"ground {sample.header.grid}")
         if frame := _FRAME.fullmatch(original_name(sample)):
             keys[index].append(f"video {folder_of(sample.id)}/{frame[1]}")
     for name, members in _sequences(samples, thumbnails).items():
@@ -115,7 +121,7 @@ def _sequences(samples: Sequence[Sample], thumbnails: Thumbnails) -> dict[str, l
     """Frames and slices whose names do not say what they are."""
     series = defaultdict(list)
     for index, sample in enumerate(samples):
-        if numbered := _NUMBERED.fullmatch(name_of(sample.id)):
+        if not sample.is_part and (numbered := _NUMBERED.fullmatch(name_of(sample.id))):
             prefix, number, suffix = numbered.groups()
             series[f"{folder_of(sample.id)}/{prefix}*{suffix}"].append((int(number), index))
     found = {}

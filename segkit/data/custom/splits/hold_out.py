@@ -17,12 +17,16 @@ LOOSE_COPY, NEAR_COPY, CLOSE_COPY, NO_COPY = 0.75, 0.9, 0.99, 2.0
 """Correlations between thumbnails. The last is never reached."""
 
 
+def share_for(count: int, config: DataConfig) -> float:
+    return config.val_share or min(0.2 if count < 100 else 0.1, MAX_HELD_OUT / max(count, 1))
+
+
 def choose_held_out(
     samples: Sequence[Sample], images: Sequence[ImageFacts], config: DataConfig, folder: Folder
 ) -> tuple[list[int], str]:
     """Their indices, and a note. None are chosen if all the images are copies of one."""
     labelled = [index for index, sample in enumerate(samples) if not sample.is_predicted]
-    share = config.val_share or min(0.2 if len(labelled) < 100 else 0.1, MAX_HELD_OUT / max(len(labelled), 1))
+    share = share_for(len(labelled), config)
     wanted = max(round(share * len(labelled)), 1)
     shuffled = sorted(labelled, key=lambda index: digest([str(config.split_seed), images[index].content]))
     thumbnails = Thumbnails(images)

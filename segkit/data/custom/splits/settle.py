@@ -4,20 +4,28 @@ from collections.abc import Sequence
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
+from segkit.core.labels import LabelSpace
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.names import split_name
-from segkit.data.custom.splits.hold_out import choose_held_out
+from segkit.data.custom.splits.by_area import by_file, choose_edge, with_gaps
+from segkit.data.custom.splits.hold_out import choose_held_out, share_for
 from segkit.data.custom.splits.listed import Splits
 from segkit.data.facts import ImageFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
+from segkit.data.survey import survey
 from segkit.data.trained import Trained
 from segkit.io.files import digest
 
 
 def settle_splits(
-    splits: Splits, config: DataConfig, trained: Trained | None, folder: Folder, inspector: Inspector
+    splits: Splits,
+    config: DataConfig,
+    labels: LabelSpace,
+    trained: Trained | None,
+    folder: Folder,
+    inspector: Inspector,
 ) -> tuple[str, ...]:
     """Complete `splits`, in which "" holds the samples of no split. Returns the hashes of the held-out images."""
     train, val = split_name(config.train_split), split_name(config.val_split)
@@ -43,7 +51,7 @@ def settle_splits(
             f"There is no '{val}' split, so all {len(splits[val]):,} images of '{stand_in}' stand for it."
         )
     elif val not in splits:
-        hashes = _hold_out(splits, train, val, config, folder, inspector)
+        hashes = _hold_out(splits, train, val, config, labels, folder, inspector)
         if trained and hashes:  # the model was trained on them
             raise InputError(
                 f"The run's '{val}' split is no longer in {folder.root}. Restore it, or set data.val_split."
@@ -59,18 +67,57 @@ def settle_splits(
 
 
 def _hold_out(
-    splits: Splits, train: str, val: str, config: DataConfig, folder: Folder, inspector: Inspector
+    splits: Splits, train: str, val: str, config: DataConfig, labels: LabelSpace, folder: Folder, inspector: Inspector
 ) -> tuple[str, ...]:
     readable = _readable(splits[train], inspector)
     samples, images = [sample for sample, _ in readable], [image for _, image in readable]
-    indices, note = choose_held_out(samples, images, config, folder) if readable else ([], "")
+    parts = [sample for sample in samples if sample.is_part and not sample.is_predicted]
+    chosen, note = [], ""
+    if samples and not _has_too_few_files(samples, config):
+        indices, note = choose_held_out(samples, images, config, folder)
+        chosen = [samples[index] for index in indices]
+    if parts and (not chosen or _share_their_ground(samples, chosen)):
+        share = share_for(len(parts), config)
+        chosen = choose_edge(parts, survey(parts, labels, inspector).regions, share, config.split_seed)
+        what = "windows along one edge of each scene" if parts[0].window else "pages at one end of each stack"
+        note = (
+            f"There is no validation split, so {len(chosen):,} {what} are held out (data.val_share={share:.2g}). "
+            "A gap lies between them and the training data."
+            if chosen
+            else "Only one page or window has labels, so validation uses it too, and its score means little."
+        )
     if note:
         folder.notes.append(note)
-    if not indices:
+    if not chosen:
         splits[val] = splits[train]
         return ()
-    _move([samples[index] for index in indices], splits, train, val)
-    return tuple(images[index].content for index in indices)
+    marks = _marks(readable)
+    _move(chosen, splits, train, val)
+    return tuple(marks[sample.key] for sample in chosen)
+
+
+def _has_too_few_files(samples: list[Sample], config: DataConfig) -> bool:
+    """To hold out a whole one. One of two scenes would be half of all labels."""
+    files = [own[0] for own in by_file(samples).values() if not own[0].is_predicted]
+    are_two_scenes = len(files) == 2 and all(first.window for first in files) and not config.groups
+    return are_two_scenes or (len(files) == 1 and files[0].is_part)
+
+
+def _share_their_ground(samples: list[Sample], chosen: list[Sample]) -> bool:
+    """Whether most of the rest shows the ground that the chosen show, as scenes of one place on several dates do."""
+    keys = {sample.key for sample in chosen}
+    rest = [sample for sample in samples if sample.key not in keys]
+    return 2 * len(with_gaps(rest, chosen)[0]) < len(rest)
+
+
+def _marks(readable: list[tuple[Sample, ImageFacts]]) -> dict[str, str]:
+    """By which a run knows a sample again: a hash of its pixels. A page or window may be blank, like others, so its
+    mark is of its place and of all its file's pixels."""
+    contents = {sample.key: image.content for sample, image in readable}
+    for parts in by_file(sample for sample, _ in readable if sample.is_part).values():
+        of_file = digest(contents[sample.key] for sample in parts)
+        contents |= {sample.key: digest([of_file, str(sample.page), str(sample.window)])[:16] for sample in parts}
+    return contents
 
 
 def _hold_out_again(
@@ -80,9 +127,11 @@ def _hold_out_again(
     hashes = set(trained.held_out)
     old_folders = {folder_of(id) for id in trained.held_out_ids} or {"images", "image", "img", "imgs", "JPEGImages"}
     same, found = [], set()
-    for sample, image in _readable(splits.get(train, []), inspector):
+    readable = _readable(splits.get(train, []), inspector)
+    marks = _marks(readable)
+    for sample, _ in readable:
         is_old = trained.has_marks_of_release_0_1
-        image_hashes = _hashes_of_release_0_1(sample, old_folders) if is_old else {image.content}
+        image_hashes = _hashes_of_release_0_1(sample, old_folders) if is_old else {marks[sample.key]}
         if matching := image_hashes & hashes:
             same.append(sample)
             found |= matching
@@ -111,13 +160,15 @@ def _readable(samples: Sequence[Sample], inspector: Inspector) -> list[tuple[Sam
 
 
 def _move(chosen: list[Sample], splits: Splits, train: str, val: str) -> None:
-    paths = {sample.image for sample in chosen}
-    for sample in splits.pop(train):
-        splits.setdefault(val if sample.image in paths else train, []).append(sample)
+    keys = {sample.key for sample in chosen}
+    rest = [sample for sample in splits.pop(train) if sample.key not in keys]
+    splits[train], splits[val] = with_gaps(rest, chosen)
+    if not splits[train]:
+        del splits[train]
 
 
 def _leave_out_predictions(splits: Splits, name: str, folder: Folder) -> None:
-    if predicted := [sample.mask for sample in splits[name] if sample.is_predicted]:
+    if predicted := list(dict.fromkeys(sample.mask for sample in splits[name] if sample.is_predicted)):
         folder.notes.append(f"Left out of '{name}', as they are segkit's own predictions: {first_few(predicted, 3)}")
         splits[name] = [sample for sample in splits[name] if not sample.is_predicted]
     if not splits[name]:

@@ -10,7 +10,6 @@ from segkit.core.labels import COLOR, MAX_CLASSES
 from segkit.data.custom.appearance import colors_in
 from segkit.data.custom.values.census import Census
 from segkit.data.sample import Sample
-from segkit.io.images import read_image
 
 WIDEST_OUTLINE = 4
 """In pixels from its middle. Pascal VOC's are 5 pixels wide."""
@@ -48,7 +47,7 @@ def placement_of(census: Census, value: int) -> Placement:
         is_beside_value = cv2.dilate(is_value, np.ones((3, 3), np.uint8)) > 0
         edge_pixels += int(np.count_nonzero(at_edge))
         touched_edge_pixels += int(np.count_nonzero(at_edge & is_beside_value))
-        colors += colors_in([(sample.image, raw == value)])
+        colors += colors_in([(sample, raw == value)])
     is_outline = touched_edge_pixels > 0.6 * edge_pixels and thick_pixels < 0.25 * pixels
     inside, outside = colors
     stands_out = inside[inside > outside].sum() > 0.3 * inside.sum()  # its colours alone would find that much of it
@@ -90,7 +89,7 @@ def are_object_ids(census: Census) -> bool:
 def _look_alike(sample: Sample, regions: list[np.ndarray], background: np.ndarray) -> bool:
     """Whether, in the photo, the regions differ far less from each other than from the background."""
     try:
-        photo = read_image(sample.image)
+        photo = sample.read_picture()
     except InputError:
         return False
     if photo.shape[:2] != background.shape or not background.any():

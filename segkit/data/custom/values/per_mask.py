@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from segkit.data.custom.values.naming import Naming, has_only_names, keys_for
 from segkit.data.custom.values.table import naming_of
 from segkit.data.facts import VALUE, MaskFacts
 from segkit.data.sample import Decoding, Sample
+from segkit.io.files import stamp
 from segkit.io.masks import decode
 from segkit.io.provenance import MASK_KINDS, Origin, is_unchanged, parse_origin
 
@@ -54,8 +56,8 @@ def table_of_prediction(facts: MaskFacts) -> MaskTable | None:
     )
 
 
-def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, MaskTable]:
-    """By image, if every mask has a list of names in its folder and the lists differ, as labelme's converter writes."""
+def lists_beside_masks(masks: Masks, folder: Folder) -> dict[str, MaskTable]:
+    """By `Sample.key`, if each mask's folder has its own list of names, as labelme's converter writes."""
     paths = {path.parent: path for path in map(folder.path, folder.class_lists)}
     if len(paths) < 2 or not all(sample.mask and sample.mask.parent in paths for sample, _ in masks):
         return {}
@@ -66,9 +68,9 @@ def lists_beside_masks(masks: Masks, folder: Folder) -> dict[Path, MaskTable]:
     for sample, facts in masks:
         names = tuple(entry.name for entry in lists[(sample.mask or sample.image).parent])
         numbers = decode(facts.table[:, VALUE], "indices").tolist()
-        if max(numbers) >= len(names):
+        if max(numbers, default=0) >= len(names):
             return {}
-        tables[sample.image] = MaskTable(names, "indices", {number: number for number in numbers})
+        tables[sample.key] = MaskTable(names, "indices", {number: number for number in numbers})
     return tables
 
 
@@ -79,8 +81,16 @@ def with_mask_table(sample: Sample, mask_table: MaskTable, labels: LabelSpace, c
         raise _ask_about_names(sample, names, lacking, labels, config)
     table = tuple((value, matches[index]) for value, index in mask_table.classes.items())
     decoding = Decoding(encoding=mask_table.encoding, own_labels=replace(labels, table=table))
-    is_predicted = bool(mask_table.origin and sample.mask and is_unchanged(sample.mask, mask_table.origin) is not False)
+    is_predicted = bool(
+        mask_table.origin and sample.mask and _is_unchanged(sample.mask, mask_table.origin, stamp(sample.mask))
+    )
     return replace(sample, decoding=decoding, is_predicted=is_predicted)
+
+
+@lru_cache(64)
+def _is_unchanged(mask: Path, origin: Origin, version: str) -> bool:
+    """Once for all the pages or windows of a file."""
+    return is_unchanged(mask, origin) is not False
 
 
 def _matching_classes(names: Sequence[str], labels: LabelSpace, config: DataConfig) -> dict[int, int]:

@@ -1,0 +1,49 @@
+"""Which of a folder's images the shapes of a GeoJSON file lie on."""
+
+from collections.abc import Sequence
+
+from segkit.core.errors import InputError
+from segkit.data.custom.folder import Folder
+from segkit.data.custom.formats.map_drawing import MapShapes
+from segkit.data.custom.formats.shapes import Shape
+from segkit.data.custom.names import normalised_words, says_image, says_mask
+from segkit.data.custom.pairs.documents import read_document
+from segkit.io.geotiff import Grid, is_georeferenced
+from segkit.io.ground import bounds_of, grid_of
+
+
+def georeferenced_photos(folder: Folder, pictures: Sequence[str]) -> list[str]:
+    """A drawn map can look like a mask, so those count if there is nothing else."""
+    placed = [file for file in pictures if is_georeferenced(folder.path(file))]
+    photos = [file for file in placed if not says_mask(normalised_words(file)) or says_image(normalised_words(file))]
+    return [file for file in photos or placed if not folder.traits(file).is_mask] or photos
+
+
+def shapes_in(folder: Folder, file: str) -> list[Shape]:
+    return read_document(folder, "geojson", file).annotations[0].shapes
+
+
+def images_under(folder: Folder, file: str, images: Sequence[str]) -> list[str]:
+    on_map = MapShapes(shapes_in(folder, file))
+    return [image for image in images if on_map.over(map_grid(folder, image))]
+
+
+def map_grid(folder: Folder, image: str) -> Grid:
+    path = folder.path(image)
+    if not is_georeferenced(path):
+        raise InputError(f"{path} is not georeferenced, so GeoJSON cannot be laid over it. Save it as a GeoTIFF.")
+    grid = grid_of(path)
+    if grid.transform is None:
+        raise InputError(f"{path} is placed only by control points or a sensor model. Rectify it with gdalwarp.")
+    return grid
+
+
+def describe_apart(folder: Folder, shapes: Sequence[Shape], image: str) -> str:
+    figure, grid = shapes[0].geometry, map_grid(folder, image)
+    x, y = figure.rings[0][0]
+    left, bottom, right, top = bounds_of(grid, figure.crs)
+    return (
+        f"No shape of {figure.file} lies on an image. In {figure.crs or grid.crs}, its first is at x={x:.8g}, "
+        f"y={y:.8g}, and {image} spans x={left:.8g} to {right:.8g}, y={bottom:.8g} to {top:.8g}. Check that they are "
+        'of one place, that the longitude comes first, and that the file states its "crs" if that is not WGS 84.'
+    )
