@@ -160,9 +160,9 @@ def test_a_mask_corrected_while_the_model_works_is_kept(predict, monkeypatch):
     predict()
     original, corrected = Predictor.classes, []
 
-    def predict_and_correct(self, image):
+    def predict_and_correct(*arguments):
         corrected.append(correct("out/masks/a.png"))
-        return original(self, image)
+        return original(*arguments)
 
     monkeypatch.setattr(Predictor, "classes", predict_and_correct)
     assert "masks/a.png was changed" in predict("--flip", inputs="in/a.png")

@@ -6,6 +6,12 @@ from typing import Any
 
 from segkit import __version__
 
+
+def _listed(text: str) -> list[str]:
+    """The config checks the items."""
+    return text.split(",")
+
+
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "recipe": {"metavar": "RECIPE", "help": "a YAML file, a run folder, or a name that `segkit recipes` lists"},
     "model": {"metavar": "MODEL", "help": "a run folder, a .safetensors or .onnx file, or zoo/cityscapes/ccnet_r50"},
@@ -16,6 +22,21 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--scales": {"metavar": "S", "nargs": "+", "type": float, "help": "average over these multiples of the test size"},
     "--flip": {"action": "store_true", "default": None, "help": "average with the mirrored image"},
     "--window": {"metavar": ("H", "W"), "nargs": 2, "type": int, "help": "slide a window of this size"},
+    "--rescale": {
+        "metavar": "HOW",
+        "help": "for images of another size than the training images: auto (default), fit (the same scene in more "
+        "pixels: resize to the training size), 1 (more ground at the same scale), or any factor",
+    },
+    "--bands": {
+        "metavar": "N,N,...",
+        "type": _listed,
+        "help": "which of the images' bands are the model's, counting from 1",
+    },
+    "--value-range": {
+        "metavar": "LOW,HIGH",
+        "type": _listed,
+        "help": "the values that are black and white, for images of another depth than the model learnt",
+    },
     "--device": {"default": "auto", "help": "auto (default), cpu, mps, cuda or cuda:N"},
     "--precision": {"default": "auto", "choices": ["auto", "fp32", "bf16", "fp16"], "help": "default: the fastest"},
     "--plugin": {
@@ -26,7 +47,8 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     },
 }
 _RUNS_A_MODEL = ("--device", "--precision", "--plugin")
-_PROTOCOL = ("--scales", "--flip", "--window")
+_FITTING = ("--rescale", "--bands", "--value-range")
+_PROTOCOL = ("--scales", "--flip", "--window", *_FITTING)
 
 
 def parse(argv: Sequence[str]) -> Namespace:
@@ -58,21 +80,22 @@ def parse(argv: Sequence[str]) -> Namespace:
     add = command("score", "score saved masks", "recipe", "overrides", "--data", "--split", "--json")
     add("--predictions", metavar="DIR", required=True, help="class-index PNGs named after the images")
 
-    add = command("predict", "segment images", "model", *_PROTOCOL, *_RUNS_A_MODEL)
-    add("inputs", metavar="INPUT", nargs="+", help="images, or folders of them")
-    add("--out", metavar="DIR", required=True, help="gets masks/ and overlays/; finished images are not redone")
+    add = command("predict", "segment images and videos", "model", *_PROTOCOL, *_RUNS_A_MODEL)
+    add("inputs", metavar="INPUT", nargs="+", help="images, videos, or folders of them; or camera:N")
+    add("--out", metavar="DIR", required=True, help="gets masks/ and overlays/; finished inputs are not redone")
     add("--masks-only", action="store_true", help="write no overlays")
+    add("--frame-masks", action="store_true", help="also write a video's masks, as a stack in masks/")
     add("--color", action="store_true", help="also write RGB masks to colors/")
     add("--raw-ids", action="store_true", help="also write the dataset's own values to ids/")
     add("--confidence", action="store_true", help="also write each pixel's probability, 0 to 255, to confidence/")
-    add("--areas", choices=["csv", "json"], help="also write the pixels of each class in each image")
+    add("--areas", choices=["csv", "json"], help="also write the pixels of each class in each image or frame")
 
     add = command(
         "check", "read every file of a dataset, and report all problems", "recipe", "overrides", "--data", "--json"
     )
     add("--sheet", metavar="FILE.jpg", help="also write a contact sheet of augmented samples with their masks")
 
-    add = command("attention", "show where a model looks from one pixel", "model", *_RUNS_A_MODEL)
+    add = command("attention", "show where a model looks from one pixel", "model", *_FITTING, *_RUNS_A_MODEL)
     add("image", metavar="IMAGE")
     add("--at", metavar=("X", "Y"), nargs=2, type=int, required=True, help="the pixel, from the top left")
     add("--out", metavar="DIR", required=True)

@@ -10,6 +10,8 @@ from segkit.core.errors import InputError
 from segkit.io.files import refuse_existing
 from segkit.runtime.console import format_table, percent, say, speaks
 
+_PROTOCOL_KEYS = ("scales", "flip", "window", "rescale", "bands", "value_range")
+
 
 def train(arguments: Namespace) -> None:
     from segkit import training
@@ -29,7 +31,7 @@ def train(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     from segkit import evaluation
 
-    options = _given(arguments, "data", "split", "submission", "scales", "flip", "window")
+    options = _given(arguments, "data", "split", "submission", *_PROTOCOL_KEYS)
     _show_scores(
         evaluation.evaluate(arguments.model, arguments.overrides, **options, **_hardware(arguments)), arguments
     )
@@ -43,26 +45,11 @@ def score(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from segkit.inference import load
-    from segkit.inference.batch import predict_folder
-    from segkit.inference.inputs import find_images
-    from segkit.inference.locate import locate_model
+    from segkit.inference import command
 
-    out = Path(arguments.out).expanduser()
-    inputs = find_images(arguments.inputs, out)
-    model = locate_model(arguments.model)
-    predictor = load(model, **_hardware(arguments), **_given(arguments, "scales", "flip", "window"))
-    wanted = {"masks": True, "overlays": not arguments.masks_only, "colors": arguments.color}
-    wanted |= {"ids": arguments.raw_ids, "confidence": arguments.confidence}
-    kinds = [kind for kind in wanted if wanted[kind]]
-    outcome = predict_folder(predictor, [model, *arguments.plugin], inputs.images, out, kinds, arguments.areas)
-    for note in outcome.notes:
-        say(note)
-    if outcome.finished:
-        total = len(inputs.images) + len(inputs.unsupported)
-        say(f"{outcome.finished:,} of {total:,} images are in {out}, under {', '.join(kinds)}.")
-    if failures := inputs.failures() + outcome.failures:
-        raise InputError("\n".join([f"{len(failures):,} could not be read or written:", *failures]))
+    outputs = _given(arguments, "masks_only", "frame_masks", "color", "raw_ids", "confidence", "areas")
+    options = _given(arguments, *_PROTOCOL_KEYS) | _hardware(arguments)
+    command.predict(arguments.model, arguments.inputs, arguments.out, plugins=arguments.plugin, **outputs, **options)
 
 
 def check(arguments: Namespace) -> None:
@@ -100,7 +87,8 @@ def attention(arguments: Namespace) -> None:
 
     image = Path(arguments.image).expanduser()
     x, y = arguments.at
-    picture = load(arguments.model, **_hardware(arguments)).attention(image, x, y).picture()
+    options = _given(arguments, "rescale", "bands", "value_range") | _hardware(arguments)
+    picture = load(arguments.model, **options).attention(image, x, y).picture()
     print(write_attention(picture, image, Path(arguments.out).expanduser() / f"{image.stem}-{x}-{y}.png"))
 
 

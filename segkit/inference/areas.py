@@ -1,36 +1,30 @@
 """The area of each class in each mask of an output folder, as one CSV or JSON file."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from segkit.core.counting import class_areas
 from segkit.core.errors import InputError
 from segkit.core.labels import Color, LabelSpace
 from segkit.inference.file_memo import FileMemo
+from segkit.inference.outputs import was_edited
 from segkit.inference.table_files import TableFiles
 from segkit.io.files import digest
-from segkit.io.images import open_image
+from segkit.io.geotiff import is_georeferenced
 from segkit.io.provenance import class_indices, origin_of
+from segkit.io.results import Page, read_result
 from segkit.io.tables import as_csv
 from segkit.runtime.threads import map_ahead
 
 _COLUMNS = ("image", "class", "pixels", "share")
+_FRAME_COLUMNS = ("frame", "seconds")
 _OPENINGS = (",".join(_COLUMNS).encode(), b'[{"image": ', b"[]")
 
-Row = tuple[str, str, int, float]
-
-
-@dataclass
-class Areas:
-    rows: list[Row]
-    notes: list[str]
-    """On masks that could not be counted in full."""
-
-    def encode(self, file_format: str) -> bytes:
-        if file_format == "csv":
-            return as_csv([_COLUMNS, *self.rows])
-        return json.dumps([dict(zip(_COLUMNS, row, strict=True)) for row in self.rows]).encode()
+Row = tuple[Any, ...]
 
 
 def areas_tables(out: Path, asked_format: str | None, tables: TableFiles) -> list[str]:
@@ -52,35 +46,70 @@ def looks_like_areas(path: Path) -> bool:
         return False
 
 
-def count_areas(images: dict[Path, Path], labels: LabelSpace, memo: FileMemo) -> Areas:
-    """One row for each mask and class. `images` gives the image of each mask file."""
-    areas = Areas([], [])
-    for part in map_ahead(lambda mask: _count_mask(mask, images[mask], labels, memo), images):
-        areas.rows += part.rows
-        areas.notes += part.notes
-    return areas
+class Areas:
+    """One row for each mask, page and class. Rows are made as they are written, for a long video has millions."""
+
+    def __init__(self, images: dict[Path, Path], labels: LabelSpace, memo: FileMemo) -> None:
+        """`images` gives the image of each mask file."""
+        self._images, self._labels, self._memo = images, labels, memo
+        self._stacks = {mask for mask in images if mask.suffix == ".tif" and not is_georeferenced(mask)}
+        self._columns = _COLUMNS + _FRAME_COLUMNS if self._stacks else _COLUMNS
+        self._notes: dict[Path, str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """On masks that `encode` could not count in full."""
+        return [self._notes[mask] for mask in self._images if mask in self._notes]
+
+    def encode(self, file_format: str) -> Iterator[bytes]:
+        rows = (row[: len(self._columns)] for row in self._rows())
+        if file_format == "csv":
+            yield as_csv([self._columns])
+            yield from (as_csv([row]) for row in rows)
+            return
+        yield b"["
+        for number, row in enumerate(rows):
+            yield (b",\n" if number else b"") + json.dumps(dict(zip(self._columns, row, strict=True))).encode()
+        yield b"]"
+
+    def _rows(self) -> Iterator[Row]:
+        def count_ahead(mask: Path) -> Iterator[Row]:
+            rows = self._rows_of(mask)
+            return rows if mask in self._stacks else iter(list(rows))
+
+        for rows in map_ahead(count_ahead, self._images):
+            yield from rows
+
+    def _rows_of(self, mask: Path) -> Iterator[Row]:
+        origin = origin_of(mask)
+        # A corrected mask outlives its model, and keeps that model's classes.
+        classes = origin if origin and origin.kind == "masks" else self._labels
+        all_strays = 0
+        try:
+            for (*counts, strays), frame, seconds in self._count(mask, classes.colors):
+                if strays and not origin:
+                    self._notes[mask] = f"{mask} does not hold the model's classes, so it is left out of the areas."
+                    return
+                all_strays += strays
+                total = sum(counts) or 1
+                for name, pixels in zip(classes.names, counts, strict=True):
+                    yield str(self._images[mask]), name, pixels, round(pixels / total, 6), frame, seconds
+            # segkit itself gives no class only where the image has no data.
+            if all_strays and origin and was_edited(mask, origin, self._memo):
+                self._notes[mask] = f"{mask} has {all_strays:,} pixels of no class, which the areas leave out."
+        except (InputError, OSError):
+            self._notes[mask] = f"{mask} cannot be read to its end, so the areas lack some or all of it."
+
+    def _count(self, mask: Path, colors: tuple[Color, ...]) -> Iterator[tuple[list[int], int | None, float | None]]:
+        """Each page's counts, and its number and time if it has them."""
+        counted = ((_count_pixels(page, colors), page.time) for page in read_result(mask))
+        if mask in self._stacks:
+            yield from ((counts, number, time) for number, (counts, time) in enumerate(counted))
+        else:
+            yield self._memo.recall(f"areas {digest([str(colors)])}", mask, lambda: next(counted)[0]), None, None
 
 
-def _count_mask(mask: Path, image: Path, labels: LabelSpace, memo: FileMemo) -> Areas:
-    origin = origin_of(mask)
-    # A corrected mask outlives its model, and keeps that model's classes.
-    classes = origin if origin and origin.kind == "masks" else labels
-    try:
-        question = f"areas {digest([str(classes.colors)])}"
-        *counts, strays = memo.recall(question, mask, lambda: _count_pixels(mask, classes.colors))
-    except (InputError, OSError):
-        return Areas([], [f"{mask} cannot be read, so it is left out of the areas."])
-    total = sum(counts)
-    if not total or (strays and not origin):
-        return Areas([], [f"{mask} does not hold the model's classes, so it is left out of the areas."])
-    rows = [
-        (str(image), name, pixels, round(pixels / total, 6)) for name, pixels in zip(classes.names, counts, strict=True)
-    ]
-    return Areas(rows, [f"{mask} has {strays:,} pixels of no class, which the areas leave out."] if strays else [])
-
-
-def _count_pixels(mask: Path, colors: tuple[Color, ...]) -> list[int]:
+def _count_pixels(page: Page, colors: tuple[Color, ...]) -> list[int]:
     """The pixels of each class, and last those of no class."""
-    with open_image(mask) as image:
-        counts = class_areas(class_indices(image, colors)).tolist()
+    counts = np.sum([class_areas(class_indices(strip, colors)) for strip in page.strips], axis=0).tolist()
     return [*counts[: len(colors)], sum(counts[len(colors) :])]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from segkit.core.errors import InputError, first_few
 from segkit.inference.file_memo import FileMemo
-from segkit.inference.outputs import EXTENSIONS, was_edited
+from segkit.inference.media import KINDS, Medium
+from segkit.inference.outputs import was_edited
 from segkit.inference.table_files import TableFiles
 from segkit.io.provenance import Origin, origin_of
 from segkit.io.tables import as_csv
@@ -27,9 +28,10 @@ def find_leftovers(
     out: Path, current: Collection[Path], input_paths: Collection[str], settings_hash: str, memo: FileMemo
 ) -> Iterator[Leftover]:
     """The pictures other than `current`. `input_paths` are this command's inputs, as an Origin has them."""
-    for kind, extension in EXTENSIONS.items():
-        for path in sorted((out / kind).glob(f"[!.]*.{extension}")):
-            if path in current:
+    for kind in KINDS:
+        suffixes = {medium.suffix(kind) for medium in Medium}
+        for path in sorted((out / kind).glob("[!.]*")):
+            if path in current or path.suffix not in suffixes:
                 continue
             origin = origin_of(path)
             if origin is None:
@@ -55,7 +57,7 @@ def mark_outdated(leftovers: list[Leftover], out: Path, tables: TableFiles) -> l
         return []
     words = {True: "yes", False: "no", None: "unknown"}
     rows = [(leftover.path.relative_to(out).as_posix(), words[leftover.is_edited]) for leftover in outdated]
-    table = tables.write(TABLE, as_csv([("file", "edited"), *rows]))
+    table = tables.write(TABLE, [as_csv([("file", "edited"), *rows])])
     paths = [leftover.path for leftover in outdated]
     return [
         f"Outdated, from an earlier release, model, options or input: {first_few(paths)}. "

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -12,12 +13,9 @@ from PIL import Image
 from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.inference.file_memo import FileMemo
-from segkit.io.files import digest, digest_file, numbered_paths, write_atomically
-from segkit.io.provenance import Origin, encode_with_origin, is_unchanged, origin_of
+from segkit.io.files import digest, digest_file, numbered_paths, put_in_place, write_atomically
+from segkit.io.provenance import Origin, add_origin, encode_with_origin, is_unchanged, origin_of
 from segkit.runtime.console import say
-
-EXTENSIONS = {"masks": "png", "overlays": "jpg", "colors": "png", "ids": "png", "confidence": "png"}
-"""The folders that `predict` writes, by kind of picture."""
 
 
 class State(Enum):
@@ -40,14 +38,17 @@ class State(Enum):
 WRITABLE = (State.MISSING, State.OUTDATED)
 
 
-def origin_for(image: Path, out: Path, settings_hash: str, memo: FileMemo) -> Origin:
-    """What all results of this input have in common. The kind is left empty."""
+def hash_input(image: Path, memo: FileMemo) -> str:
     try:
-        input_hash = memo.recall("hash", image, lambda: digest_file(image))
+        return memo.recall("hash", image, lambda: digest_file(image))
     except FileNotFoundError:
         raise InputError(f"{image} does not exist. Check the path.") from None
     except OSError as error:
         raise InputError(f"{image} cannot be read ({error.strerror}). Check the path and its permissions.") from None
+
+
+def origin_for(image: Path, input_hash: str, out: Path, settings_hash: str) -> Origin:
+    """What all results of this input have in common. The kind is left empty."""
     return Origin(
         "",
         input_path=path_from(out, image),
@@ -113,12 +114,20 @@ class Output:
         """Write the picture unless that would lose something, and return what is at the path then."""
         origin = self.origin.with_classes(labels) if labels else self.origin
         content, origin = encode_with_origin(pixels, origin)
+        return self._replace(origin, lambda: write_atomically(self.path, content, sync=False))
+
+    def adopt(self, aside: Path, labels: LabelSpace) -> State:
+        """As `write`, for a TIFF or a video that was written piece by piece at `aside_of(self.path)`."""
+        origin = add_origin(aside, self.origin.with_classes(labels))
+        return self._replace(origin, lambda: put_in_place(aside, self.path))
+
+    def _replace(self, origin: Origin, write: Callable[[], None]) -> State:
         state = self.state()  # as late as can be, because masks get corrected while a long command runs
         if state is State.RELEASE_0_1:
             state = self._compare_release_0_1(origin)
         if state not in (*WRITABLE, State.CURRENT):
             return state
-        write_atomically(self.path, content, sync=False)
+        write()
         return State.CURRENT
 
     def _compare_release_0_1(self, new: Origin) -> State:
@@ -147,7 +156,7 @@ class Output:
 def write_attention(png: bytes, image: Path, path: Path) -> Path:
     """Returns where the picture is: at `path`, or under a numbered name if an earlier one there must be kept."""
     memo = FileMemo(path.parent)
-    origin = replace(origin_for(image, path.parent, "", memo), kind="attention")
+    origin = replace(origin_for(image, hash_input(image, memo), path.parent, ""), kind="attention")
     pixels = np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
     candidates = numbered_paths(path)
     while True:

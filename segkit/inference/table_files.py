@@ -7,10 +7,11 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from segkit.io.files import numbered_paths, write_atomically
+from segkit.io.files import aside_of, numbered_paths, put_in_place, write_atomically
 
 RECORD = ".segkit-tables.json"
 
@@ -33,11 +34,14 @@ class TableFiles:
         pattern = rf"{re.escape(table.stem)}(-\d+)?{re.escape(table.suffix)}"
         return [self._out / file for file in self._hashes if re.fullmatch(pattern, file) and self.was_written(file)]
 
-    def write(self, name: str, content: bytes) -> Path:
+    def write(self, name: str, parts: Iterable[bytes]) -> Path:
         """Returns where the table is: under `name`, or a numbered name if the file of that name must be kept."""
-        new_hash = _hash(content)
-        path = next(path for path in numbered_paths(self._out / name) if self._may_replace(path, new_hash))
-        write_atomically(path, content)
+        with aside_of(self._out / name) as aside:
+            with aside.open("wb") as file:
+                file.writelines(parts)
+            new_hash = _hash(aside)
+            path = next(path for path in numbered_paths(self._out / name) if self._may_replace(path, new_hash))
+            put_in_place(aside, path)
         self._hashes[path.name] = new_hash
         write_atomically(self._out / RECORD, json.dumps(self._hashes).encode())
         self.remove(name, but=path)
@@ -56,12 +60,16 @@ class TableFiles:
         return found is not None and found in (new_hash, self._hashes.get(path.name))
 
 
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:24]  # git converts the ends of lines
+def _hash(path: Path) -> str:
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        for line in file:
+            total.update(line.replace(b"\r\n", b"\n"))  # git converts the ends of lines
+    return total.hexdigest()[:24]
 
 
 def _hash_file(path: Path) -> str | None:
     try:
-        return _hash(path.read_bytes())
+        return _hash(path)
     except OSError:
         return None

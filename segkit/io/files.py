@@ -5,6 +5,7 @@ import os
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 
@@ -16,19 +17,31 @@ _LITTER = {"__MACOSX", "lost+found", "System Volume Information"}
 
 def write_atomically(path: Path, content: bytes | memoryview, *, sync: bool = True) -> None:
     """Write aside, sync and rename, so that `path` is the old file or the new one, whatever happens."""
+    with aside_of(path) as aside:
+        aside.write_bytes(content)
+        put_in_place(aside, path, sync=sync)
+
+
+@contextmanager
+def aside_of(path: Path) -> Iterator[Path]:
+    """A new, hidden name beside `path`. What is written there is removed, unless it is `put_in_place`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
-        with aside.open("wb") as file:
-            file.write(content)
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
-        aside.replace(path)
+        yield aside
     except OSError as error:
+        if error.errno is None or str(error.filename or aside) != str(aside):  # it is about another file
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         aside.unlink(missing_ok=True)
+
+
+def put_in_place(aside: Path, path: Path, *, sync: bool = True) -> None:
+    if sync:
+        with aside.open("r+b") as file:
+            os.fsync(file.fileno())
+    aside.replace(path)
 
 
 def cache_folder() -> Path:

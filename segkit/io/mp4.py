@@ -13,6 +13,9 @@ from typing import BinaryIO, NamedTuple
 TICKS_A_SECOND = 360_000
 """A frame lasts a whole number of these at every usual rate, 24000/1001 and 30000/1001 among them."""
 
+SIGNATURE = b"ftypisom"
+"""Bytes 4 to 12 of the files that `Mp4Writer` makes."""
+
 _ONE = 1 << 16  # in fixed point
 _IDENTITY = struct.pack(">9i", _ONE, 0, 0, 0, _ONE, 0, 0, 0, 1 << 30)
 _UNKNOWN_LANGUAGE = 0x55C4
@@ -66,9 +69,7 @@ def is_mirrored(file: BinaryIO) -> bool:
 
 def read_comment(file: BinaryIO) -> tuple[bytes, int]:
     """What `comment_box` holds at the end of a file, and the length of the file without it."""
-    last = None
-    for last in boxes(file):  # noqa: B007
-        pass
+    last = max(boxes(file), key=lambda box: box.start, default=None)
     if last is None or last.name != b"free":
         return b"", file.seek(0, io.SEEK_END)
     file.seek(last.content)

@@ -2,27 +2,32 @@
 
 The comment is `segkit ` and a JSON object. In release 0.1 it was `segkit ` and two hashes, of the input's absolute
 path and of the settings. Many editors keep a comment, so only the pixels tell whether a picture was corrected.
+A TIFF holds the comment as its description. A video holds it at its end, and its hash is that of its bytes.
 """
 
 import hashlib
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+import tifffile
+from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from pydantic import TypeAdapter
 
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, Color, LabelSpace, pack, runs_of
+from segkit.io import mp4
 from segkit.io.images import add_jpeg_comment, encode_jpeg, encode_png, open_image
+from segkit.io.results import Page, is_tiff, read_result
+from segkit.io.tiff import open_tiff
 
 MASK_KINDS = ("masks", "colors", "ids")
-ROWS_AT_ONCE = 256
 
 _PREFIX = "segkit "
 _RELEASE_0_1 = re.compile(r"segkit ([0-9a-f]{24}) ([0-9a-f]{24})")
@@ -83,11 +88,28 @@ def _is_whole(origin: Origin) -> bool:
 
 def origin_of(path: Path) -> Origin | None:
     """Reads only the header. None for a file that segkit did not write, or whose comment is damaged."""
-    try:
+    with suppress(InputError, OSError):
+        if is_tiff(path):
+            return parse_origin(_description(path))
+        if _is_mp4(path):
+            with path.open("rb") as file:
+                return parse_origin(mp4.read_comment(file)[0])
         with open_image(path) as image:
             return parse_origin(image.info.get("comment"))
-    except InputError:
+    return None
+
+
+def _description(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file, open_tiff(file) as tiff:
+            return tiff.pages.first.description
+    except Exception:  # a damaged header fails in many ways
         return None
+
+
+def _is_mp4(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(12)[4:] == mp4.SIGNATURE
 
 
 def is_unchanged(path: Path, origin: Origin) -> bool | None:
@@ -97,9 +119,18 @@ def is_unchanged(path: Path, origin: Origin) -> bool | None:
     """
     if not origin.pixels_hash:
         return None
-    with open_image(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return _hash_pixels(image, origin) == origin.pixels_hash
+    return _hash_file(path, origin) == origin.pixels_hash
+
+
+def add_origin(path: Path, origin: Origin) -> Origin:
+    """As `encode_with_origin`, for a TIFF or a video that was written piece by piece. A TIFF needs a description."""
+    origin = replace(origin, pixels_hash=_hash_file(path, origin))
+    if is_tiff(path):
+        tifffile.tiffcomment(path, _as_comment(origin))
+    else:
+        with path.open("ab") as file:
+            file.write(mp4.comment_box(_as_comment(origin)))
+    return origin
 
 
 def encode_with_origin(pixels: np.ndarray, origin: Origin) -> tuple[bytes, Origin]:
@@ -108,9 +139,9 @@ def encode_with_origin(pixels: np.ndarray, origin: Origin) -> tuple[bytes, Origi
         jpeg = encode_jpeg(pixels)
         # JPEG is lossy, so the file has other pixels. `Image.open` would refuse a very large one.
         with JpegImageFile(io.BytesIO(jpeg)) as decoded:
-            origin = replace(origin, pixels_hash=_hash_pixels(decoded, origin))
+            origin = replace(origin, pixels_hash=_hash_pixels([Page.of(decoded)], origin))
         return add_jpeg_comment(jpeg, _as_comment(origin)), origin
-    origin = replace(origin, pixels_hash=_hash_pixels(Image.fromarray(pixels), origin))
+    origin = replace(origin, pixels_hash=_hash_pixels([Page.of(Image.fromarray(pixels))], origin))
     palette = origin.colors if origin.kind == "masks" else ()
     return encode_png(pixels, palette, _as_comment(origin)), origin
 
@@ -120,25 +151,33 @@ def _as_comment(origin: Origin) -> str:
     return _PREFIX + json.dumps(fields, separators=(",", ":"))
 
 
-def _hash_pixels(image: Image.Image, origin: Origin) -> str:
-    """The same for every way to store a picture: as grey levels, with a palette, as RGB or as opaque RGBA."""
-    total = hashlib.sha256(f"{image.width}x{image.height}".encode())
-    for strip in _strips(image):
-        if strip.has_transparency_data and np.asarray(strip.convert("RGBA"))[..., 3].min() < 255:
-            total.update(b"partly erased")
-        if origin.kind == "masks":
-            total.update(class_indices(strip, origin.colors).tobytes())
-        elif strip.mode.startswith("I"):  # `convert` would clip 16-bit ids
-            total.update(np.asarray(strip).astype("<i4").tobytes())
-        else:
-            total.update(_as_rgb(strip).tobytes())
+def _hash_file(path: Path, origin: Origin) -> str:
+    if not _is_mp4(path):
+        return _hash_pixels(read_result(path), origin)
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        _, length = mp4.read_comment(file)
+        file.seek(0)
+        while block := file.read(min(length - file.tell(), 1 << 20)):
+            total.update(block)
     return total.hexdigest()[:24]
 
 
-def _strips(image: Image.Image) -> Iterator[Image.Image]:
-    """So that a very large picture is never copied whole."""
-    for top in range(0, image.height, ROWS_AT_ONCE):
-        yield image.crop((0, top, image.width, min(top + ROWS_AT_ONCE, image.height)))
+def _hash_pixels(pages: Iterable[Page], origin: Origin) -> str:
+    """The same for every way to store a picture: as grey levels, with a palette, as RGB or as opaque RGBA."""
+    total = hashlib.sha256()
+    for page in pages:
+        total.update(f"{page.width}x{page.height}".encode())
+        for strip in page.strips:
+            if strip.has_transparency_data and np.asarray(strip.convert("RGBA"))[..., 3].min() < 255:
+                total.update(b"partly erased")
+            if origin.kind == "masks":
+                total.update(class_indices(strip, origin.colors).tobytes())
+            elif strip.mode.startswith("I"):  # `convert` would clip 16-bit ids
+                total.update(np.asarray(strip).astype("<i4").tobytes())
+            else:
+                total.update(_as_rgb(strip).tobytes())
+    return total.hexdigest()[:24]
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

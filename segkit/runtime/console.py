@@ -50,11 +50,11 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colu
 
 @contextmanager
 def progress(
-    title: str, total: int, unit: str = "images", done: int = 0, work: Callable[[int], float] = float
+    title: str, total: int | None, unit: str = "images", done: int = 0, work: Callable[[int], float] = float
 ) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and a plain line now and then elsewhere. Yields `advance(note="")`.
+    """A bar on a terminal, and a plain line now and then elsewhere. Yields `advance(note="", count=1)`.
 
-    Where items differ in cost, `work` gives that of the first n.
+    `total` is None if it is not known. Where items differ in cost, `work` gives that of the first n.
     """
     on_terminal = sys.stderr.isatty()
     text = TextColumn("{task.fields[status]}", markup=False)
@@ -71,17 +71,19 @@ def progress(
     first = done
     started = last_line = time.monotonic()
 
-    def advance(note: str = "") -> None:
+    def advance(note: str = "", count: int = 1) -> None:
         nonlocal done, last_line
-        done += 1
+        done += count
         now = time.monotonic()
         spent = max(now - started, 1e-9)
-        left = spent * max(work(total) - work(done), 0) / (work(done) - work(first))
-        status = f"{note}  {(done - first) / spent:.2f} {unit}/s  {duration(left)} left".lstrip()
+        status = f"{note}  {(done - first) / spent:.2f} {unit}/s".lstrip()
+        if total is not None:
+            left = spent * max(work(total) - work(done), 0) / (work(done) - work(first))
+            status += f"  {duration(left)} left"
         if on_terminal:
             bar.update(task, completed=done, status=status)
         elif now - last_line >= SECONDS_BETWEEN_LINES or (note and done == total):
-            say(f"{title} {done}/{total}  {status}")
+            say(f"{title} {done}/{total or '?'}  {status}")
             last_line = now
 
     if bar.disable:

@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,7 +17,17 @@ def cores() -> int:
     return max(usable // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Iterator[R]:
+def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
+    """The same items, each made on a thread while the one before it is used."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(iterator, 1))
+        while arrived := coming.result():
+            coming = pool.submit(list, islice(iterator, 1))
+            yield from arrived
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int | None = None) -> Generator[R, None, None]:
     """`map` on threads, in order, holding only a few results at a time."""
     threads = threads or min(cores(), 8)
     pending: deque[Future[R]] = deque()
