@@ -60,6 +60,13 @@ def value_stats(pixels: np.ndarray, valid: np.ndarray | None = None) -> ValueSta
     return ValueStats(dtype, low, high, full_scale, ends_in_alpha, is_grey)
 
 
+def finite_pixels(pixels: np.ndarray) -> np.ndarray | None:
+    """Which pixels have no NaN or infinity in any band, as bool [H,W]. None if all of them."""
+    if pixels.dtype.kind != "f" or (is_finite := np.isfinite(pixels)).all():
+        return None
+    return is_finite.all(2)
+
+
 def describe_values(dtype: str, low: tuple[float, ...], high: tuple[float, ...]) -> str:
     """Such as "4 bands of uint16, from 0 to 2047"."""
     bands = f"{len(low)} band{'s' * (len(low) > 1)} of {dtype}"

@@ -20,8 +20,10 @@ from segkit.views.drawing import shrink
 def write_augmented_sheet(path: Path, config: Config, dataset: Dataset, findings: Findings) -> None:
     config = with_sides_checked(pick_defaults(config, findings, Hardware.choose()), findings)
     split = config.data.train_split
-    with closing(SampleCache(dataset.samples(split), dataset.survey(split).sizes, dataset.labels, 0)) as samples:
+    bands = findings.bands
+    assert bands, "the check stops on images that share no bands"
+    with closing(SampleCache(dataset.samples(split), dataset.survey(split).sizes, dataset.labels, 0, bands)) as samples:
         stream = Stream(samples, config)
-        crops = [shrink(*stream.crop_at(position), SIDE) for position in range(PAIRS)]
-    sheet = sheet_of(crops, dataset.labels)
+        crops = [shrink(bands.picture(image), mask, SIDE) for image, mask in map(stream.crop_at, range(PAIRS))]
+    sheet = sheet_of(crops, dataset.labels, bands.stretch())
     write_atomically(path, encode_png(sheet) if path.suffix.lower() == ".png" else encode_jpeg(sheet))

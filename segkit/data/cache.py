@@ -18,7 +18,8 @@ import numpy as np
 from segkit.config import DataConfig
 from segkit.core.bands import PHOTOS, Bands
 from segkit.core.conversion import fit
-from segkit.core.labels import IGNORE, LabelSpace
+from segkit.core.labels import LabelSpace
+from segkit.core.value_stats import finite_pixels
 from segkit.data.sample import Sample
 from segkit.io.files import digest, stamp
 from segkit.runtime import distributed
@@ -36,6 +37,13 @@ def budget_for(config: DataConfig) -> int:
         return int(config.cache_gb * 1e9)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(memory, shutil.disk_usage(tempfile.gettempdir()).free) // 2
+
+
+def read_fitted(sample: Sample, labels: LabelSpace, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
+    """A training sample's fitted pixels, and its classes."""
+    source, mask = sample.read_source(labels)
+    valid = finite_pixels(source.pixels) if source.valid is None else source.valid
+    return np.ascontiguousarray(fit(bands, source.pixels, sample.key, valid)), np.ascontiguousarray(mask)
 
 
 class SampleCache:
@@ -69,7 +77,7 @@ class SampleCache:
         """Fitted pixels and classes. They may be read-only."""
         sample, size = self.samples[index], self.sizes[index]
         if index >= self.kept:
-            return self._read(sample)
+            return read_fitted(sample, self.labels, self.bands)
         sample.require_files()
         start = self.starts[index]
         end = start + self._content_bytes(size)
@@ -77,19 +85,13 @@ class SampleCache:
         if os.pread(self.descriptor, HASH_BYTES, end) == files_hash:
             image, mask = np.split(self._bytes[start:end], [self.pixel_bytes * math.prod(size)])
             return image.view(self.bands.fitted_dtype).reshape(*size, -1), mask.reshape(size)
-        image, mask = self._read(sample)
+        image, mask = read_fitted(sample, self.labels, self.bands)
         if mask.shape == size:
             with suppress(OSError):  # on a full disk the slot is left without its hash, and so counts as empty
                 os.pwrite(self.descriptor, bytes(HASH_BYTES), end)
                 if os.pwritev(self.descriptor, [image.data, mask.data], start) == end - start:
                     os.pwrite(self.descriptor, files_hash, end)
         return image, mask
-
-    def _read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        pixels, mask = sample.read(self.labels)
-        # Nodata is among what is ignored, and its values must not count against the image.
-        valid = None if pixels.dtype == np.uint8 else mask != IGNORE
-        return np.ascontiguousarray(fit(self.bands, pixels, sample.key, valid)), np.ascontiguousarray(mask)
 
     def _content_bytes(self, size: tuple[int, int]) -> int:
         return (self.pixel_bytes + 1) * math.prod(size)

@@ -9,13 +9,14 @@ import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR
+from segkit.core.value_stats import finite_pixels
 from segkit.io.images import read_pixels, tensor_as_array
 from segkit.io.masks import channels_of, read_mask
 
 IMAGE_KEYS = ("image", "img", "pixel_values")
 MASK_KEYS = ("mask", "label", "labels", "annotation", "target")
 NEGATIVE = 65535
-"""Stands for every value below 0. It cannot be 255, which in black-and-white masks is a class."""
+"""Stands for every value below 0, and for nodata. It cannot be 255, which in black-and-white masks is a class."""
 
 
 def read_pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -30,6 +31,8 @@ def read_pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     if image.shape[:2] != mask.shape:
         (height, width), (tall, wide) = image.shape[:2], mask.shape
         raise InputError(f"{name}: the image is {width}x{height} but its mask is {wide}x{tall}. Give both one size.")
+    if (valid := finite_pixels(image)) is not None:
+        mask = np.where(valid, mask.astype(np.int32), NEGATIVE)
     return image, mask
 
 

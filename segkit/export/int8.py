@@ -22,8 +22,10 @@ from segkit.evaluation.split import Folder, config_for_data, open_split
 from segkit.export.graph import quietly
 from segkit.inference import Predictor, load
 from segkit.inference.networks.onnx import as_graph_input
+from segkit.inference.opening import FittedSource
 from segkit.io.card import Card
 from segkit.io.runs import Run
+from segkit.io.sources import WHOLE, ArraySource
 from segkit.runtime.console import say
 
 CALIBRATION_IMAGES = 32
@@ -70,7 +72,7 @@ def quantise_and_compare(
     for name, predictor in predictors.items():
         tally = tally_predictions(predictor, scored, dataset.labels, full=False)
         measured[f"miou_{name}"] = summarise(tally, config, predictor.labels)["miou"]
-    image = scored[0].read_pixels()
+    image = _source_of(scored[0])
     in_turns = [[_seconds(predictor, image) for predictor in predictors.values()] for _ in range(TIMINGS)]
     measured["seconds_fp32"], measured["seconds_int8"] = map(statistics.median, zip(*in_turns, strict=True))
     return quantised, measured
@@ -115,19 +117,22 @@ class _Reader(quantization.CalibrationDataReader):
 def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for sample in samples:
-        pixels = sample.read_pixels()
-        image = predictor.spec.conversion_for(pixels, sample.key)(pixels)
+        image = FittedSource.of(_source_of(sample), predictor.spec).read_window(WHOLE, WHOLE)
         image = resize_image(image, predictor.test_size(image.shape[:2]))
         top, left = (rng.integers(max(side - CALIBRATION_SIDE, 0) + 1) for side in image.shape[:2])
         crop = image[None, top : top + CALIBRATION_SIDE, left : left + CALIBRATION_SIDE]
         yield as_graph_input(crop)
 
 
+def _source_of(sample: Sample) -> ArraySource:
+    return ArraySource(*sample.read_with_valid(), sample.ground_resolution, sample.key)
+
+
 def _spread(samples: list[Sample], count: int) -> list[Sample]:
     return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).astype(int)]
 
 
-def _seconds(predictor: Predictor, image: np.ndarray) -> float:
+def _seconds(predictor: Predictor, image: ArraySource) -> float:
     started = time.perf_counter()
-    predictor.predict(image)
+    predictor.classes(image)
     return time.perf_counter() - started

@@ -84,8 +84,8 @@ class TrainingLoop:
 
     def _batches(self, steps: range, stack: ExitStack) -> Iterator[Batch]:
         plan, data = self.plan, self.plan.config.data
-        samples = stack.enter_context(closing(SampleCache(plan.training, plan.sizes, plan.labels, budget_for(data))))
-        stream = Stream(samples, plan.config)
+        samples = SampleCache(plan.training, plan.sizes, plan.labels, budget_for(data), plan.card.spec.bands)
+        stream = Stream(stack.enter_context(closing(samples)), plan.config)
         return stack.enter_context(closing(stream.batches(steps, data.workers, self.hardware.device)))
 
     def _say_how_long(self, step: int, seconds: float) -> None:

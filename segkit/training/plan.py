@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from segkit.config import Config, override
+from segkit.core.bands import PHOTOS
 from segkit.core.errors import InputError, first_few
 from segkit.core.labels import LabelSpace
-from segkit.data.check import check_dataset, describe
+from segkit.core.scaling import for_module
+from segkit.core.spec import ModelSpec
+from segkit.data.check import Findings, check_dataset, describe
 from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import data_root, open_dataset
 from segkit.data.defaults import pick_defaults
@@ -37,7 +41,7 @@ class Plan:
     training: list[Sample]
     validation: list[Sample]
     sizes: dict[str, tuple[int, int]]
-    """Of each training image, by its path."""
+    """Of each training image, by its key."""
     pixels: np.ndarray
     """Of each class, in the training split."""
     fingerprints: tuple[str, ...]
@@ -47,7 +51,10 @@ class Plan:
     draw_contact_sheet: Callable[[], np.ndarray]
 
 
-def make_plan(config: Config, parts: OwnParts, hardware: Hardware, resumed: Trained | None = None) -> Plan:
+def make_plan(
+    config: Config, parts: OwnParts, hardware: Hardware, resumed: Trained | None = None, begun: ModelSpec | None = None
+) -> Plan:
+    """`resumed` and `begun` tell of a run that continues: its reading of the data, and its model."""
     if parts.model is None:
         own.check_model(config.model)  # reading the data can take minutes, so first what needs no data
     dataset = parts.open_dataset(config)
@@ -69,13 +76,14 @@ def make_plan(config: Config, parts: OwnParts, hardware: Hardware, resumed: Trai
     pixels = findings.pixels(splits[0])[: len(labels)]
     if unseen := [name for name, count in zip(labels.names, pixels, strict=True) if not count]:
         say(f"Never seen in training: {first_few(unseen)}.")
+    from_data = _kept_from(begun) if begun else _learnt_from(findings, config, parts)
     config = pick_defaults(config, findings, hardware)
     if not resumed:
         config = with_sides_checked(config, findings)
     _check_batch(config)
     scored_classes(config, labels)
     # A resumed run keeps the table that it began with, though the folder may now number the same classes otherwise.
-    card = Card.of(config, resumed.labels if resumed else labels, dataset.held_out)
+    card = Card.of(config, resumed.labels if resumed else labels, dataset.held_out, **from_data)
     return Plan(
         config,
         labels,
@@ -86,8 +94,30 @@ def make_plan(config: Config, parts: OwnParts, hardware: Hardware, resumed: Trai
         fingerprints(training, findings, card.spec.labels),
         card,
         class_weights(config, pixels),
-        partial(sheet_of_samples, dataset, findings),
+        partial(sheet_of_samples, dataset, findings, card.spec.bands),
     )
+
+
+def _learnt_from(findings: Findings, config: Config, parts: OwnParts) -> dict[str, Any]:
+    """The fields of the model's spec that the images decide."""
+    training = findings.surveys[config.data.train_split]
+    bands = findings.bands
+    assert bands, "the check stops on images that share no bands"
+    if parts.model is not None:
+        bands = for_module(bands, parts.model.bands, training.values)
+    elif config.model.module:
+        bands = for_module(bands, own.build(config.model, len(findings.labels)).bands, training.values)
+    if bands != PHOTOS:
+        say(f"The model takes {bands}.")
+    with_alpha = [found.count for found in training.values.values() if found.count - 1 in bands.stored_counts]
+    if not config.data.bands and (last := max(with_alpha, default=0)):
+        everything = ",".join(str(number + 1) for number in range(last))
+        say(f"Band {last} is taken for opacity, and left out. To learn from it too, set data.bands={everything}.")
+    return {"bands": bands, "image_size": training.typical_size(), "ground_resolution": training.ground_resolution}
+
+
+def _kept_from(spec: ModelSpec) -> dict[str, Any]:
+    return {"bands": spec.bands, "image_size": spec.image_size, "ground_resolution": spec.ground_resolution}
 
 
 def _check_batch(config: Config) -> None:
@@ -105,7 +135,7 @@ def starting_model(plan: Plan, init: Path | None, hardware: Hardware, resuming: 
     """ImageNet weights are fetched only where nothing will replace them."""
     config = plan.config.model.model_copy(update={"pretrained": False}) if init or resuming else plan.config.model
     hardware.seed(plan.config.seed)
-    model = own.build(config, len(plan.labels))
+    model = own.build(config, len(plan.labels), plan.card.spec.bands.count)
     if plan.config.train.start_at_prior:
         _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:

@@ -9,6 +9,7 @@ from torch import nn
 
 from segkit.config import Config
 from segkit.core.errors import InputError, out_of_resources
+from segkit.core.spec import ModelSpec
 from segkit.data.own import Pairs
 from segkit.data.trained import Trained
 from segkit.inference.locate import ModelName, locate_on_each_machine
@@ -54,8 +55,8 @@ def train(
     Args:
         config: From `load_config`.
         out: The run's folder. By default, a new one under `runs/`.
-        model: Your own module, in place of the config's. It maps RGB [B,3,H,W] from 0 to 1 to logits [B,K,h,w]. It
-            is trained in place, and ends with the run's last weights.
+        model: Your own module, in place of the config's. It maps floats [B,bands,H,W] from 0 to 1 to logits
+            [B,K,h,w]. It is trained in place, and ends with the run's last weights.
         loss: Your own function of logits [B,K,H,W] and int64 masks [B,H,W], in place of the config's. It must ignore
             the pixels that are 255, or its own `ignore_index` if it has one.
         data: Your own training and validation sets, in place of the config's: each a torch Dataset or a list, of
@@ -94,7 +95,7 @@ def train(
 def _train_in(run: Run, config: Config, parts: OwnParts, init: Path | None, hardware: Hardware) -> None:
     state = State.read_on_each(run)
     if state:
-        plan = make_plan(continued_config(config, run), parts, hardware, _trained_so_far(run))
+        plan = make_plan(continued_config(config, run), parts, hardware, *_trained_so_far(run))
         if state.fingerprint not in plan.fingerprints:
             place = f" in {plan.config.data.root}" if plan.config.data.root else ""
             raise InputError(f"The data{place} has changed since {run.folder} began. Restore it.")
@@ -118,7 +119,10 @@ def _criterion(plan: Plan, model: Model, function: LossFunction | None, device: 
     return Loss(plan.config, plan.class_weights, device)
 
 
-def _trained_so_far(run: Run) -> Trained | None:
-    """The run's classes and held-out images. A kill just after the first checkpoint leaves no weights to tell them."""
+def _trained_so_far(run: Run) -> tuple[Trained | None, ModelSpec | None]:
+    """The run's classes, held-out images and bands. A kill just after the first checkpoint leaves no weights."""
     weights = next((path for path in (run.last, run.best) if path.is_file()), None)
-    return Trained.of(read_card(weights), run, is_own_folder=True) if weights else None
+    if not weights:
+        return None, None
+    card = read_card(weights)
+    return Trained.of(card, run, is_own_folder=True), card.spec

@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from segkit.core.labels import IGNORE
 from segkit.evaluation.confusion import mean_of_present, ratio
 from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import Scores, summarise
 from segkit.evaluation.tally import Tally
 from segkit.inference import Predictor
 from segkit.inference.networks.torch import TorchNetwork
+from segkit.inference.opening import FittedSource
 from segkit.io.files import write_atomically
 from segkit.io.images import encode_jpeg
 from segkit.io.runs import Run
+from segkit.io.sources import WHOLE
 from segkit.models.own import Model
 from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
@@ -47,9 +48,9 @@ def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: R
     examples = []
     for kind, samples in (("best", best), ("worst", worst)):
         for number, sample in enumerate(samples, 1):
-            image, truth = sample.read(plan.labels)
-            shown = predictor.spec.conversion_for(image, sample.key, truth != IGNORE).picture(image)
-            picture = comparison(shown, truth, predictor.classes(image), plan.labels)
+            source, truth = sample.read_source(plan.labels)
+            fitted = FittedSource.of(source, predictor.spec).read_window(WHOLE, WHOLE)
+            picture = comparison(predictor.spec.bands.picture(fitted), truth, predictor.classes(source), plan.labels)
             write_atomically(run.example(kind, number), encode_jpeg(picture), sync=False)
             examples.append({"kind": kind, "number": number, "image": sample.id, "miou": by_image[sample.id]})
     pictures = {"colors": plan.labels.colors, "examples": examples, "stretch": predictor.spec.bands.stretch()}
