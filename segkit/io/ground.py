@@ -41,12 +41,25 @@ def reproject(points: np.ndarray, source: Any, target: Any, name: object) -> np.
         ) from None
 
 
+def transformed(points: np.ndarray, transform: Any) -> np.ndarray:
+    """[points,2] through an `affine.Affine`: from columns and rows to map coordinates, or by its inverse back."""
+    matrix = np.reshape(transform[:6], (2, 3))
+    return points @ matrix[:, :2].T + matrix[:, 2]
+
+
 def outline_of(grid: Grid, window: Window) -> np.ndarray:
     """Points along a window's four sides, in the grid's own coordinates."""
     columns = np.linspace(window.left, window.right, POINTS_ON_A_SIDE)
     rows = np.linspace(window.top, window.bottom, POINTS_ON_A_SIDE)
     on_sides = [(x, y) for x in columns for y in rows[[0, -1]]] + [(x, y) for x in columns[[0, -1]] for y in rows]
-    return np.stack(grid.transform * tuple(np.transpose(on_sides)), axis=1)
+    return transformed(np.array(on_sides), grid.transform)
+
+
+def transform_of(grid: Grid, window: Window) -> Any:
+    """That of an image which is this window."""
+    whole = grid.transform
+    ((x, y),) = transformed(np.array([[window.left, window.top]]), whole)
+    return type(whole)(whole.a, whole.b, x, whole.d, whole.e, y)
 
 
 def bounds_of(grid: Grid, crs: Any) -> tuple[float, ...]:
@@ -61,10 +74,10 @@ def bounds_of(grid: Grid, crs: Any) -> tuple[float, ...]:
 def window_on(target: Grid, source: Grid, window: Window) -> Window | None:
     """The pixels of `target` that bound a window of `source`. They may lie outside it. None if its CRS ends before."""
     try:
-        x, y = reproject(outline_of(source, window), source.crs, target.crs, "an image").T
+        points = reproject(outline_of(source, window), source.crs, target.crs, "an image")
     except InputError:
         return None
-    columns, rows = ~target.transform * (x, y)
+    columns, rows = transformed(points, ~target.transform).T
     edges = [rows.min(), columns.min(), rows.max(), columns.max()]
     return Window(*map(round, edges)) if np.isfinite(edges).all() else None
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from segkit.core.errors import InputError
 from segkit.io.geotiff import Grid, import_rasterio, open_raster
-from segkit.io.ground import grid_of, window_on
+from segkit.io.ground import grid_of, transform_of, window_on
 from segkit.io.images import MAX_PIXELS
 from segkit.io.masks import MaskFile, mask_from_bands
 from segkit.io.windows import Window
@@ -41,9 +41,9 @@ def read_mask_under(path: Path, image: Grid, window: Window) -> MaskFile:
     rasterio.warp.reproject(
         numbers,
         warped,
-        src_transform=grid.transform * rasterio.Affine.translation(source.left, source.top),
+        src_transform=transform_of(grid, source),
         src_crs=grid.crs or crs,
-        dst_transform=image.transform * rasterio.Affine.translation(window.left, window.top),
+        dst_transform=transform_of(image, window),
         dst_crs=crs,
         resampling=rasterio.enums.Resampling.nearest,
         tolerance=0,

@@ -244,7 +244,7 @@ def _from_wide_colors(channels: np.ndarray, path: Path) -> np.ndarray:
         high, low = np.divmod(channels, 256)
         if ((low == high) | (low == 0) | (low == 255)).all():  # 8-bit colours that were scaled up
             channels = high
-    if not np.array_equal(channels, channels.astype(np.uint8)):
+    if not (np.isfinite(channels).all() and np.array_equal(channels, channels.clip(0, 255).astype(np.uint8))):
         raise InputError(f"{path} holds colours of more than 8 bits. Save it with 8-bit colours, or class numbers.")
     return _packed(Image.fromarray(channels.astype(np.uint8)))
 

@@ -14,7 +14,7 @@ from segkit.data.custom.formats.geojson import Figure
 from segkit.data.custom.formats.shapes import LINE_WIDTH, Shape, circle, cover_with_pillow
 from segkit.data.sample import Sample
 from segkit.io.geotiff import Grid, import_rasterio
-from segkit.io.ground import bounds_of, boxes_overlap, reproject
+from segkit.io.ground import bounds_of, boxes_overlap, reproject, transformed
 from segkit.io.images import MAX_PIXELS
 from segkit.io.masks import MaskFile
 from segkit.io.windows import Window
@@ -58,8 +58,7 @@ def _in_pixels(figures: list[Figure], crs: Any, grid: Grid) -> list[Figure]:
     if not figures:
         return []
     rings = [ring for figure in figures for ring in figure.rings]
-    x, y = reproject(np.concatenate(rings), crs, grid.crs, figures[0].file).T
-    points = np.stack(~grid.transform * (x, y), axis=1)
+    points = transformed(reproject(np.concatenate(rings), crs, grid.crs, figures[0].file), ~grid.transform)
     moved = iter(np.split(points, np.cumsum([len(ring) for ring in rings])[:-1]))
     return [figure._replace(rings=[next(moved) for _ in figure.rings]) for figure in figures]
 
