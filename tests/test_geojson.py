@@ -9,6 +9,8 @@ from maps import assembled, bands_for, dataset_of, feature, geojson, geotiff, in
 from matplotlib.path import Path
 from scenes import at_once, by_name, check, offered
 
+from segkit.data.custom.pairs import questions
+
 SIDE = 40
 BOXES = [(2, 2, 12, 12), (20, 4, 30, 9), (5, 20, 25, 30), (30, 30, 35, 34)]
 """Of 100, 50, 200 and 20 pixels."""
@@ -164,3 +166,15 @@ def test_geojson_beside_plain_pictures_is_named_and_not_drawn(tmp_path):
     save(tmp_path / "a.png", bands_for(np.zeros((SIDE, SIDE), np.uint8)))
     geojson(tmp_path / "a.geojson", boxes([{}] * 4))
     assert "It can label georeferenced images" in check(tmp_path)["said"]
+
+
+def test_two_properties_with_the_same_values_are_not_confused(tmp_path):
+    geojson(scenes(tmp_path) / "labels.geojson", boxes(named(*NAMES, earlier=("tree", "road", "tree", "road"))))
+    assert [by_name(report).get("road") for report in offered(tmp_path)] == [300, 140, None]
+
+
+def test_where_all_shapes_keep_to_a_corner_the_rest_is_not_called_background_unasked(tmp_path, monkeypatch):
+    monkeypatch.setattr(questions, "LARGE_SIDE", 30)
+    dots = [feature([ring(x, y, x + 2, y + 2)]) for x in range(2, 20, 4) for y in range(4, 22, 4)]
+    geojson(scenes(tmp_path, 1) / "labels.geojson", dots)
+    assert [by_name(report)["background"] for report in offered(tmp_path)] == [1500, 18 * 18 - 100]

@@ -13,7 +13,7 @@ from scipy.ndimage import distance_transform_cdt
 
 import segkit
 from segkit.core.labels import IGNORE
-from segkit.data.custom import parts
+from segkit.data.custom import scene_size
 from segkit.data.custom.splits.by_area import with_gaps
 from segkit.data.sample import Sample
 from segkit.evaluation import score
@@ -96,7 +96,7 @@ def test_scenes_of_one_place_never_show_the_same_ground_in_both_splits(tmp_path)
 def test_a_few_large_images_with_many_regions_are_scenes_and_photographs_stay_whole(
     tmp_path, monkeypatch, count, regions, is_cut
 ):
-    monkeypatch.setattr(parts, "LARGE_SIDE", 256), monkeypatch.setattr(parts, "WINDOW", 128)
+    monkeypatch.setattr(scene_size, "LARGE_SIDE", 256), monkeypatch.setattr(scene_size, "WINDOW", 128)
     for number in range(count):
         truth = truth_of(*SIZE, number) if regions == "many" else truth_of(48, 48, number).repeat(6, 0).repeat(6, 1)
         save(tmp_path / f"images/{number}.jpg", bands_for(truth)), save(tmp_path / f"masks/{number}.png", truth)
@@ -181,3 +181,19 @@ def test_a_run_on_a_scene_keeps_its_area_and_its_prediction_can_be_scored(tmp_pa
     moved = scene.parent.rename(tmp_path / "moved")
     for scores in (segkit.evaluate(run, data=moved), score(run, tmp_path / "out", data=moved)):
         assert [row["pixels"] for row in scores["classes"]] == held_out
+
+
+def test_label_rasters_that_share_no_name_with_the_scenes_go_by_where_they_lie(tmp_path):
+    for number, name in enumerate(["west", "middle", "east"]):
+        geotiff(tmp_path / f"{name}.tif", PIXELS[:96, 96 * number :][:, :96], left=96 * number)
+
+    def labels(*keys):
+        dataset = dataset_of(tmp_path, *keys)
+        return np.hstack([assembled(dataset, f"{name}.tif", (96, 96)) for name in ["west", "middle", "east"]])
+
+    geotiff(tmp_path / "map/cover.tif", TRUTH)
+    assert np.array_equal(labels(), TRUTH[:96, :288])
+    geotiff(tmp_path / "map/cover.tif", TRUTH[:, :150])
+    assert "east.tif has no mask" in check(tmp_path)["said"]
+    geotiff(tmp_path / "map/more.tif", TRUTH[:, 150:], left=150)
+    assert np.array_equal(labels("data.images={id}.tif", "data.masks=map/*.tif"), TRUTH[:96, :288])

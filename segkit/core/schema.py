@@ -40,7 +40,7 @@ class Section(BaseModel):
 
 PAIR_KEYS = ("layout", "images", "masks", "mask_suffix", "missing_masks", "bad_pairs", "groups")
 PART_KEYS = ("pages", "window", "georeferenced")
-SHAPE_KEYS = ("overlap", "boxes", "run_order", "annotator", "class_property")
+SHAPE_KEYS = ("overlap", "boxes", "run_order", "annotator", "class_property", "labelled_area")
 VALUE_KEYS = ("classes", "class_list", "values", "threshold", "encoding", "strays")
 FOLDER_KEYS = (*PAIR_KEYS, *PART_KEYS, *SHAPE_KEYS, *VALUE_KEYS)
 """The keys of `data` that describe one custom folder."""
@@ -72,6 +72,7 @@ class DataConfig(Section):
     run_order: Literal["columns", "rows"] | None = None
     annotator: str | None = None
     class_property: str | None = None
+    labelled_area: Literal["image", "shapes"] | None = None
     encoding: Literal["indices", "colors", "layer", "alpha", "fractions"] | None = None
     classes: Annotated[tuple[str, ...], Listed] | None = None
     class_list: UserPath | None = None

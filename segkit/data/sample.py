@@ -93,6 +93,10 @@ class Sample:
         return self.id.rpartition(PART_MARK)[0] if self.is_part else self.id
 
     @property
+    def is_georeferenced(self) -> bool:
+        return bool(self.header and self.header.is_georeferenced)
+
+    @property
     def ground_resolution(self) -> float | None:
         return self.header and self.header.ground_resolution
 

@@ -113,7 +113,7 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
 def _scale_of(samples: Sequence[Sample]) -> tuple[float | None, bool]:
     """The survey's `ground_resolution` and `keeps_resolution`."""
     resolutions = [sample.ground_resolution for sample in samples if sample.ground_resolution]
-    at_own_scale = sum(bool(sample.window or (sample.header and sample.header.is_georeferenced)) for sample in samples)
+    at_own_scale = sum(bool(sample.window or sample.is_georeferenced) for sample in samples)
     median = statistics.median_low(resolutions) if 2 * len(resolutions) > len(samples) else None
     return median, 2 * at_own_scale > len(samples)
 

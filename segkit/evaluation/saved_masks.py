@@ -34,7 +34,7 @@ def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[Path, Path
         if paths:
             found[image] = paths[0]
         else:
-            has_tiff = sample.header and (sample.header.is_georeferenced or sample.header.pages > 1)
+            has_tiff = sample.is_georeferenced or sample.page is not None
             missing.append(f"{name}.tif" if has_tiff else f"{name}.png")
     if missing:
         raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.io.geotiff import Grid, import_rasterio, open_raster
+from segkit.io.geotiff import Grid, import_rasterio, is_georeferenced, open_raster
 from segkit.io.ground import grid_of, transform_of, window_on
 from segkit.io.images import MAX_PIXELS
 from segkit.io.masks import MaskFile, mask_from_bands
@@ -26,7 +26,7 @@ def read_mask_window(path: Path, window: Window) -> MaskFile:
 def read_mask_under(path: Path, image: Grid, window: Window) -> MaskFile:
     """Each of the image's pixels takes the label at its centre. Where the mask does not reach, it is not valid."""
     grid = grid_of(path)
-    source = source_window(grid, image, window)
+    source = _source_window(grid, image, window)
     if not source.area:  # it is one pixel that is read, for the mask's type and palette
         corner = read_mask_window(path, Window(0, 0, 1, 1))
         return replace(corner, pixels=np.zeros(window.size, corner.pixels.dtype), valid=np.zeros(window.size, bool))
@@ -51,7 +51,16 @@ def read_mask_under(path: Path, image: Grid, window: Window) -> MaskFile:
     return replace(mask, pixels=mask.pixels.take(warped - 1)).only_where(warped > 0)
 
 
-def source_window(mask: Grid, image: Grid, window: Window) -> Window:
+def lies_on(mask: Path, image: Path) -> bool:
+    """Whether two rasters are placed by transforms, and share some ground."""
+    if not (is_georeferenced(mask) and is_georeferenced(image)):
+        return False
+    labels, scene = grid_of(mask), grid_of(image)
+    under = window_on(labels, scene, Window.whole(scene.shape)) if labels.transform and scene.transform else None
+    return bool(under and under.shared_with(Window.whole(labels.shape)).area)
+
+
+def _source_window(mask: Grid, image: Grid, window: Window) -> Window:
     """The part of a mask that may lie under a window of an image. Its area is 0 if they are apart."""
     found = window_on(mask, image, window)
     return found.grown(2).shared_with(Window.whole(mask.shape)) if found else Window(0, 0, 0, 0)

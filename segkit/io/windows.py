@@ -37,6 +37,11 @@ class Window(NamedTuple):
     def grown(self, margin: int) -> "Window":
         return Window(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
+    def within(self, outer: "Window") -> "Window":
+        """The same pixels, counted from the corner of a window that holds them."""
+        top, left = self.top - outer.top, self.left - outer.left
+        return Window(top, left, top + self.size[0], left + self.size[1])
+
     def shared_with(self, other: "Window") -> "Window":
         """Its area is 0 if they do not overlap."""
         top, left = max(self.top, other.top), max(self.left, other.left)

@@ -91,13 +91,15 @@ def reading(source: object, tool: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Style:
-    """How a dataset's shapes are drawn. The last three are the `data` keys of the same names."""
+    """How a dataset's shapes are drawn. All but the first two are the `data` keys of the same names."""
 
     tool: str
     names: tuple[str, ...]
     overlap: str
     boxes: str | None = None
     run_order: str | None = None
+    class_property: str | None = None
+    labelled_area: str | None = None
 
     def value_of(self, shape: Shape) -> int:
         if shape.name == IGNORED_NAME or (not shape.is_outline and self.boxes == "ignore"):

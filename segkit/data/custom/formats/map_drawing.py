@@ -54,6 +54,15 @@ class MapShapes:
         return [(self.shapes[numbers[0]].geometry.crs, numbers) for numbers in numbers_by_file]
 
 
+def extent_of(shapes: Sequence[Shape]) -> Window:
+    """The box round shapes that are in an image's pixels."""
+    if not shapes:
+        return Window(0, 0, 0, 0)
+    bounds = np.array([shape.geometry.bounds() for shape in shapes])
+    left, top, right, bottom = map(round, [*bounds[:, :2].min(0), *bounds[:, 2:].max(0)])
+    return Window(top, left, bottom, right)
+
+
 def _in_pixels(figures: list[Figure], crs: Any, grid: Grid) -> list[Figure]:
     if not figures:
         return []
@@ -81,7 +90,15 @@ class MapDrawing(ShapeDrawing):
         for are_polygons, run in groupby(near, lambda shape: shape.is_outline):
             paint = self._paint_polygons if are_polygons else self._paint_strokes
             paint(list(run), canvas, np.array([window.left, window.top]))
-        return MaskFile(canvas)
+        if self.style.labelled_area != "shapes":
+            return MaskFile(canvas)
+        is_labelled = np.zeros(window.size, bool)
+        is_labelled[self._extent.shared_with(window).within(window).slices] = True
+        return MaskFile(canvas).only_where(is_labelled)
+
+    @cached_property
+    def _extent(self) -> Window:
+        return extent_of(self.annotation.shapes)
 
     @cached_property
     def _in_painting_order(self) -> tuple[list[Shape], np.ndarray]:

@@ -1,16 +1,19 @@
 """The items of a folder whose labels are one or more files for each image."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError
-from segkit.data.custom.folder import Folder, folder_of, split_suffix
+from segkit.data.custom.folder import Folder, folder_of, name_of, split_suffix
 from segkit.data.custom.formats.annotations import FOREGROUND, Annotation
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.formats.shapes import Shape, cover_picture
 from segkit.data.custom.names import normalised, normalised_words, says_empty, split_name
 from segkit.data.custom.pairs.item import Item
-from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pattern, pair
+from segkit.data.custom.pairs.patterns import SEPARATOR, Fields, Pairing, Pattern, pair
+from segkit.io.geotiff import is_georeferenced
+from segkit.io.label_rasters import lies_on
 from segkit.io.provenance import origin_of
 
 
@@ -22,6 +25,8 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
     orphans: dict[str, Item] = {}
     for images, masks in _pattern_pairs(folder, config):
         pairing = pair(folder, images, masks, label_files)
+        if pairing.ambiguous and not images.names & masks.names and config.georeferenced is not False:
+            pairing = _by_place(folder, pairing)
         if pairing.ambiguous:
             mask, one, other = pairing.ambiguous[0]
             raise InputError(f"{folder.path(mask)} fits both {one} and {other}. Make data.images fit only one of them.")
@@ -32,6 +37,8 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
             item.split = item.split or _split_of(folder, image, first_file, first_fields)
             if not matches and not item.expected:
                 item.expected = masks.fill(image_fields, ".png")
+                if not masks.names and item.expected in label_files:  # it is there, and does not reach this image
+                    item.expected += f": labels on {name_of(image)}"
             for mask, fields in matches:
                 if mask not in item.label_files:
                     item.label_files.append(mask)
@@ -55,6 +62,18 @@ def paired_by_patterns(folder: Folder, config: DataConfig, layout: str) -> list[
         if item.label_files and (layout in FORMATS or class_by_mask):
             item.annotations = [_annotation_of(folder, layout, item, class_by_mask)]
     return found
+
+
+def _by_place(folder: Folder, pairing: Pairing) -> Pairing:
+    """Where the patterns share no name, a georeferenced mask goes with every image that it lies on."""
+    masks = [mask for mask, _, _ in pairing.ambiguous]
+    if not all(is_georeferenced(folder.path(mask)) for mask in masks):
+        return pairing
+    placed = Pairing({image: fields for image, fields in pairing.images.items() if image not in masks})
+    for (image, fields), mask in product(placed.images.items(), masks):
+        if lies_on(folder.path(mask), folder.path(image)):
+            placed.masks[image].append((mask, fields))
+    return placed
 
 
 def _without_masks_as_images(folder: Folder, layout: str, items: dict[str, Item], masks: set[str]) -> Iterator[Item]:

@@ -16,10 +16,14 @@ from segkit.data.custom.pairs.maps import describe_apart, georeferenced_photos, 
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape, is_pattern
 from segkit.data.custom.pairs.search import Found, PairFilter, distinct_words, find_rules
 from segkit.data.custom.traits import evenly_spaced
+from segkit.io.geotiff import is_georeferenced
+from segkit.io.label_rasters import lies_on
 from segkit.io.masks import ARRAY_SUFFIXES
 from segkit.io.provenance import origin_of
 
 SAMPLED_FILES = 8
+MAX_TIFFS_BY_PLACE = 200
+"""Among more, a label raster that shares no name with the images must be named in `data.masks`."""
 _EXTENT_WORDS = {"aoi", "extent", "bounds", "bbox", "index", "tiles", "grid"}
 """In the name of a GeoJSON file that says where the images are, and not what they show."""
 
@@ -65,7 +69,7 @@ def find_label_sets(folder: Folder, config: DataConfig) -> list[LabelSet]:
         if config.layout not in (None, layout):
             continue
         if layout == "masks":
-            label_sets += _pictures(folder, config, images)
+            label_sets += list(_pictures(folder, config, images)) or _rasters_by_place(folder, config, images)
         elif layout == "geojson":
             label_sets += _maps(folder, config, images)
         elif FORMATS[layout].file_per_image:
@@ -132,6 +136,22 @@ def _pictures(folder: Folder, config: DataConfig, images: list[str]) -> Iterator
         _, mask_words = distinct_words(*pairs[0])
         is_derived = (is_array or says_derived(mask_words)) and not is_predicted
         yield LabelSet("masks", *rule, pairs, is_derived, is_predicted)
+
+
+def _rasters_by_place(folder: Folder, config: DataConfig, images: list[str]) -> Iterator[LabelSet]:
+    """A label raster that no name pairs, such as a land cover map, labels the scenes that it lies on."""
+    tiffs = [
+        file for file in selected_by(folder, folder.pictures, config.masks) if file.lower().endswith((".tif", ".tiff"))
+    ]
+    if config.georeferenced is False or config.mask_suffix or len(tiffs) > MAX_TIFFS_BY_PLACE:
+        return
+    placed = [file for file in tiffs if is_georeferenced(folder.path(file))]
+    masks = [file for file in placed if config.masks or folder.traits(file).is_mask]
+    photos = georeferenced_photos(folder, [file for file in images if file not in masks]) if masks else []
+    for mask in masks:
+        if under := [image for image in photos if lies_on(folder.path(mask), folder.path(image))]:
+            patterns = {escape(file.removesuffix(name_of(file))) + "{id}" + split_suffix(file)[1] for file in under}
+            yield LabelSet("masks", SEPARATOR.join(sorted(patterns)), escape(mask), [(image, mask) for image in under])
 
 
 def _files_beside(folder: Folder, config: DataConfig, layout: str, images: list[str]) -> Iterator[LabelSet]:

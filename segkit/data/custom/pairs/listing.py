@@ -55,7 +55,15 @@ def list_samples(folder: Folder, config: DataConfig) -> Listing:
         listing.drawn_names = drawn_names([*declared, *in_order], folder.root)
     title, overlap = (FORMATS[layout].title, FORMATS[layout].overlap) if layout in FORMATS else ("mask", "smaller")
     run_order = config.run_order if layout == "runlengths" else None
-    style = Style(title, listing.drawn_names, config.overlap or overlap, config.boxes, run_order)
+    style = Style(
+        title,
+        listing.drawn_names,
+        config.overlap or overlap,
+        config.boxes,
+        run_order,
+        config.class_property,
+        config.labelled_area,
+    )
     drawing = MapDrawing if layout == "geojson" else ShapeDrawing
     decoding = Decoding(config.mask_frame)
     for item in sorted(items, key=lambda item: split_suffix(item.image)[0]):
@@ -91,14 +99,22 @@ class MergedMasks:
     files: Sequence[Path]
 
     def draw(self, sample: Sample) -> MaskFile:
-        first = sample.read_picture_of_labels(self.files[0])
-        merged = first.raw("colors")
-        for path in self.files[1:]:
-            part = sample.read_picture_of_labels(path).raw("colors")
-            if part.shape != merged.shape:
+        masks = map(sample.read_picture_of_labels, self.files)  # one at a time: there may be one for each object
+        first = next(masks)
+        merged, valid = _where_valid(first)
+        for mask, path in zip(masks, self.files[1:], strict=True):
+            if mask.pixels.shape != merged.shape:
                 raise InputError(f"{self.files[0]} and {path} differ in size. Export both at their image's size.")
-            merged = np.maximum(merged, part)
-        return MaskFile(merged, valid=first.valid)
+            part, reach = _where_valid(mask)
+            merged, valid = np.maximum(merged, part), valid | reach
+        return MaskFile(merged).only_where(valid)
 
     def version(self) -> str:
         return str(list(map(stamp, self.files)))
+
+
+def _where_valid(mask: MaskFile) -> tuple[np.ndarray, np.ndarray]:
+    """Its raw values, and where it has any. The tiles of a label raster each reach over a part of the image."""
+    if mask.valid is None:
+        return mask.raw("colors"), np.ones(mask.pixels.shape, bool)
+    return mask.raw("colors") * mask.valid, mask.valid

@@ -1,22 +1,39 @@
 """Which of a folder's images the shapes of a GeoJSON file lie on."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from segkit.core.errors import InputError
-from segkit.data.custom.folder import Folder
+from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.map_drawing import MapShapes
 from segkit.data.custom.formats.shapes import Shape
 from segkit.data.custom.names import normalised_words, says_image, says_mask
 from segkit.data.custom.pairs.documents import read_document
+from segkit.data.custom.traits import evenly_spaced
 from segkit.io.geotiff import Grid, is_georeferenced
 from segkit.io.ground import bounds_of, grid_of
+
+SAMPLED_FILES = 32
 
 
 def georeferenced_photos(folder: Folder, pictures: Sequence[str]) -> list[str]:
     """A drawn map can look like a mask, so those count if there is nothing else."""
     placed = [file for file in pictures if is_georeferenced(folder.path(file))]
-    photos = [file for file in placed if not says_mask(normalised_words(file)) or says_image(normalised_words(file))]
-    return [file for file in photos or placed if not folder.traits(file).is_mask] or photos
+    named = [file for file in placed if not says_mask(normalised_words(file)) or says_image(normalised_words(file))]
+    masks = _look_like_masks(folder, named or placed)
+    return [file for file in named or placed if file not in masks] or named
+
+
+def _look_like_masks(folder: Folder, files: Sequence[str]) -> set[str]:
+    """Of many files in one folder, a few speak for all."""
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[folder_of(file)].append(file)
+    masks = set()
+    for own in by_folder.values():
+        verdicts = {file: folder.traits(file).is_mask for file in evenly_spaced(own, SAMPLED_FILES)}
+        masks |= {file for file in own if verdicts.get(file, all(verdicts.values()))}
+    return masks
 
 
 def shapes_in(folder: Folder, file: str) -> list[Shape]:

@@ -1,17 +1,23 @@
-"""What a file of shapes leaves open: boxes among outlines, several annotators, the direction of runs, the class."""
+"""What a file of shapes leaves open, such as boxes among outlines, several annotators, or the direction of runs."""
 
 from collections import Counter
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
 from segkit.data.choice import Choice, Keys, Reading, with_keys
+from segkit.data.custom.formats.map_drawing import extent_of
 from segkit.data.custom.formats.run_lengths import likely_order
 from segkit.data.custom.pairs.listing import Listing
 from segkit.data.custom.pairs.properties import check_class_property, propose_class_property
+from segkit.data.custom.scene_size import LARGE_SIDE
 from segkit.data.custom.traits import evenly_spaced
+from segkit.io.ground import grid_of
+from segkit.io.windows import Window
 
 SAMPLED_IMAGES = 12
 MAX_ANNOTATORS_OFFERED = 4
+MANY_SHAPES, SMALL_PART = 20, 0.4
+"""So many shapes do not keep to so small a share of a scene by chance."""
 
 
 def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
@@ -20,6 +26,8 @@ def propose_shape_keys(listing: Listing, config: DataConfig) -> Keys:
     if not config.boxes:
         _ask_about_boxes(listing, config)
     if config.layout == "geojson":
+        if not config.labelled_area:
+            _ask_about_labelled_area(listing)
         return _class_property(listing, config)
     if config.layout == "runlengths" and not config.run_order:
         return {"run_order": _run_order(listing, config)}
@@ -31,6 +39,22 @@ def _class_property(listing: Listing, config: DataConfig) -> Keys:
     keys = {} if config.class_property else {"class_property": propose_class_property(by_image, config.masks)}
     check_class_property([figure for figures in by_image for figure in figures], with_keys(config, keys))
     return keys
+
+
+def _ask_about_labelled_area(listing: Listing) -> None:
+    """People often label one part of a large scene. To call the rest background would invent labels."""
+    for image, annotations in listing.annotations:
+        shapes = annotations[-1].shapes
+        if len(shapes) < MANY_SHAPES:
+            continue
+        scene = Window.whole(grid_of(image).shape)
+        share = extent_of(shapes).shared_with(scene).area / scene.area
+        if max(scene.size) > LARGE_SIDE and share < SMALL_PART:
+            readings = [
+                Reading("The whole scene is labelled, and the rest shows nothing.", {"labelled_area": "image"}),
+                Reading("Only the box round a scene's shapes is labelled.", {"labelled_area": "shapes"}),
+            ]
+            raise Choice(f"All {len(shapes):,} shapes on {image} lie in {share:.0%} of it.", readings)
 
 
 def _ask_about_annotators(listing: Listing) -> None:

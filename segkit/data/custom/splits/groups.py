@@ -86,8 +86,7 @@ def copy_keys(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[l
     }
     keys = []
     for sample, image, name in zip(samples, images, originals, strict=True):
-        is_blank_part = sample.is_part and not np.ptp(image.thumbnail)  # an empty page does not make two stacks one
-        own = [f"file {sample.image}"] * sample.is_part + [image.content] * (not is_blank_part)
+        own = [image.content, f"file {sample.image}"] if sample.is_part else [image.content]
         keys.append([*own, f"copy {name}"] if name in copied else own)
     return keys
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from segkit.config import DataConfig
 from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder
@@ -25,6 +27,7 @@ def choose_held_out(
     samples: Sequence[Sample], images: Sequence[ImageFacts], config: DataConfig, folder: Folder
 ) -> tuple[list[int], str]:
     """Their indices, and a note. None are chosen if all the images are copies of one."""
+    images = _without_blank_parts(samples, images)
     labelled = [index for index, sample in enumerate(samples) if not sample.is_predicted]
     share = share_for(len(labelled), config)
     wanted = max(round(share * len(labelled)), 1)
@@ -54,6 +57,14 @@ def choose_held_out(
             f"data.groups={config.groups} makes one group of all images, so none can be held out. Change it."
         )
     return [], "With a single image, or copies of one, validation uses the training images, and its score means little."
+
+
+def _without_blank_parts(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[ImageFacts]:
+    """An empty page or window would make its file a copy of every other that has one, so another stands in for it."""
+    parts = {index: sample.image for index, sample in enumerate(samples) if sample.is_part}
+    blank = {index for index in parts if not np.ptp(images[index].thumbnail)}
+    stand_ins = {file: images[index] for index, file in parts.items() if index not in blank}
+    return [stand_ins.get(parts[index], image) if index in blank else image for index, image in enumerate(images)]
 
 
 def _fill(groups: Groups, order: Sequence[int], wanted: int, samples: Sequence[Sample]) -> list[int]:
