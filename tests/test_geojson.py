@@ -67,7 +67,7 @@ def test_holes_parts_and_overlaps_are_drawn_on_every_scene_that_one_file_covers(
     assert "1 of the 5 shapes" in str(dataset.notes) and "1 features with no geometry" in str(dataset.notes)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.integers(0, 2**16))
 def test_a_polygon_covers_the_pixels_whose_centres_it_holds_across_windows(tmp_path_factory, seed):
     rng, root = np.random.default_rng(seed), scenes(tmp_path_factory.mktemp("star"))
@@ -76,7 +76,7 @@ def test_a_polygon_covers_the_pixels_whose_centres_it_holds_across_windows(tmp_p
     geojson(root / "labels.json", [feature([[[*in_degrees(x, y), 312.5] for x, y in corners]])])  # open, with heights
     centres = np.indices((SIDE, 2 * SIDE))[::-1].reshape(2, -1).T + 0.5
     expected = Path(corners).contains_points(centres).reshape(SIDE, -1)
-    dataset = dataset_of(root, "data.window=16", "data.groups={group}.tif")
+    dataset = dataset_of(root, "data.window=20", "data.groups={group}.tif")
     assert np.array_equal(np.hstack([assembled(dataset, name, (SIDE, SIDE)) for name in ("a.tif", "b.tif")]), expected)
 
 

@@ -92,11 +92,12 @@ def test_scenes_of_one_place_never_show_the_same_ground_in_both_splits(tmp_path)
     assert not (train * val).any() and (train > 0).mean() > 0.6 and val.any()
 
 
-@pytest.mark.parametrize(("count", "regions", "is_cut"), [(3, "many", True), (3, "few", False), (17, "many", False)])
+@pytest.mark.parametrize(("count", "regions", "is_cut"), [(3, "many", True), (3, "few", False), (4, "many", False)])
 def test_a_few_large_images_with_many_regions_are_scenes_and_photographs_stay_whole(
     tmp_path, monkeypatch, count, regions, is_cut
 ):
-    monkeypatch.setattr(scene_size, "LARGE_SIDE", 256), monkeypatch.setattr(scene_size, "WINDOW", 128)
+    for name, value in {"LARGE_SIDE": 256, "WINDOW": 192, "FEW_FILES": 3}.items():
+        monkeypatch.setattr(scene_size, name, value)
     for number in range(count):
         truth = truth_of(*SIZE, number) if regions == "many" else truth_of(48, 48, number).repeat(6, 0).repeat(6, 1)
         save(tmp_path / f"images/{number}.jpg", bands_for(truth)), save(tmp_path / f"masks/{number}.png", truth)
@@ -112,7 +113,10 @@ def test_nodata_is_ignored_whatever_the_labels_say_there(tmp_path, dtype, fill, 
     pixels, labels = bands_for(TRUTH, 4, dtype), TRUTH.copy()
     is_outside = np.add(*np.indices(SIZE)) < 230
     pixels[is_outside], labels[:50, :50] = fill, 77
-    geotiff(tmp_path / "scene.tif", pixels, nodata=nodata), geotiff(tmp_path / "labels.tif", labels)
+    (
+        geotiff(tmp_path / "scene.tif", pixels, nodata=nodata, tiled=dtype == np.float32),
+        geotiff(tmp_path / "labels.tif", labels),
+    )
     dataset = dataset_of(tmp_path)
     require_truth(dataset, np.where(is_outside, IGNORE, TRUTH))
     for split in ("train", "val"):

@@ -23,7 +23,7 @@ from segkit.runtime import distributed
 from segkit.runtime.console import progress
 from segkit.runtime.threads import map_ahead
 
-VERSION = 5
+VERSION = 6
 """Part of the cache file's name. Raise it when the facts change their form or meaning."""
 FILES_PER_TASK = 16
 

@@ -13,10 +13,11 @@ from segkit.core.resize import resize_mask
 from segkit.core.scaling import picture_of
 from segkit.data.strays import encode_with_strays
 from segkit.io.files import stamp
-from segkit.io.geotiff import GeoTiff, is_georeferenced
+from segkit.io.geotiff import is_georeferenced
 from segkit.io.ground import grid_of
 from segkit.io.headers import Header, read_header
-from segkit.io.images import file_orientation, make_upright, read_pixels, upright_size
+from segkit.io.image_parts import read_part
+from segkit.io.images import file_orientation, make_upright, upright_size
 from segkit.io.label_rasters import read_mask_under, read_mask_window
 from segkit.io.masks import MaskFile, brightness_of, read_mask_file
 from segkit.io.sources import ArraySource
@@ -144,16 +145,7 @@ class Sample:
 
     def read_with_valid(self) -> tuple[np.ndarray, np.ndarray | None]:
         """With the pixels that hold data, as bool [H,W], or None if the file cannot lack any."""
-        header, window = self.header, self.window
-        if header and header.has_windows and (window or header.is_georeferenced or header.nodata is not None):
-            with GeoTiff(self.image) as raster:
-                place = (window or Window.whole(header.size)).slices
-                return raster.read_with_valid(*place) if self.may_have_nodata else (raster.read_window(*place), None)
-        if window:
-            pixels, _ = window_of_whole(stamp(self.image), lambda: (read_pixels(self.image), None), window)
-        else:
-            pixels = read_pixels(self.image, self.page or 0)
-        return pixels, np.all(np.isfinite(pixels), axis=2) if self.may_have_nodata else None
+        return read_part(self.image, self.header, self.page or 0, self.window)
 
     def read_mask_file(self) -> MaskFile:
         """What the mask stores, laid over the upright image."""
@@ -172,10 +164,10 @@ class Sample:
         if not self.window:
             return self._in_frame(read_whole())
 
-        def decode() -> tuple[np.ndarray, MaskFile]:
+        def decode() -> tuple[list[np.ndarray], MaskFile]:
             whole = self._in_frame(read_whole())
             self.require_same_size(self.image_size(), whole.pixels.shape)
-            return whole.pixels, replace(whole, pixels=np.empty(0))
+            return [whole.pixels], replace(whole, pixels=np.empty(0))
 
         pixels, file = window_of_whole(f"{version()} {self.decoding.mask_frame} {self.image}", decode, self.window)
         return replace(file, pixels=pixels)

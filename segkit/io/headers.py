@@ -9,6 +9,7 @@ from segkit.io.files import digest, stamp
 from segkit.io.geotiff import GeoTiff, is_georeferenced
 from segkit.io.images import page_count, tiff_directories, upright_size
 from segkit.io.masks import ARRAY_SUFFIXES, is_tiff, read_mask_file
+from segkit.io.tiff import open_tiff
 
 _GDAL_NODATA = 42113
 
@@ -18,8 +19,8 @@ class Header(NamedTuple):
 
     size: Size
     pages: int = 1
-    has_windows: bool = False
-    """GDAL can read a part of it, and finds the same pixels there as the other readers do."""
+    block_width: int = 0
+    """Of a TIFF's tiles or strips. It is 0 unless GDAL finds the same pixels in the file as the other readers do."""
     may_have_nodata: bool = False
     nodata: float | None = None
     """The value that it declares as such."""
@@ -29,8 +30,13 @@ class Header(NamedTuple):
     grid: str = ""
     """The same for two rasters whose pixels lie alike. Empty if no transform places them."""
 
+    @property
+    def has_windows(self) -> bool:
+        """A part of it can be read without the rest."""
+        return self.block_width > 0
+
     def without_georeferencing(self) -> "Header":
-        return Header(self.size, self.pages, self.has_windows)
+        return Header(self.size, self.pages, self.block_width)
 
 
 def read_header(path: Path) -> Header:
@@ -43,28 +49,27 @@ def _read_header(path: Path, version: str) -> Header:
         height, width = read_mask_file(path).pixels.shape
         return Header((height, width))
     pages = page_count(path)
-    if pages == 1 and is_georeferenced(path):
-        return _of_raster(path)
     if not is_tiff(path):
         return Header(upright_size(path), pages)
-    import tifffile
-
     size = upright_size(path)  # which also names the file if it is damaged
-    with tifffile.TiffFile(path) as tiff:
+    with path.open("rb") as file:
+        tiff = open_tiff(file)
         first = tiff.pages.first
-        has_windows = tiff_directories(path) == [[0]] and _is_plain_raster(tiff)
-        if has_windows and _GDAL_NODATA in first.tags:
-            return _of_raster(path)
-        return Header(size, pages, has_windows, may_have_nodata=first.dtype is not None and first.dtype.kind == "f")
+        block_width = first.tilewidth or first.imagewidth
+        is_plain = tiff_directories(path) == [[0]] and _is_plain_raster(tiff)
+    if (pages == 1 and is_georeferenced(path)) or (is_plain and _GDAL_NODATA in first.tags):
+        return _of_raster(path, block_width)
+    is_float = first.dtype is not None and first.dtype.kind == "f"
+    return Header(size, pages, block_width if is_plain else 0, may_have_nodata=is_float)
 
 
-def _of_raster(path: Path) -> Header:
+def _of_raster(path: Path, block_width: int) -> Header:
     with GeoTiff(path) as raster:
         grid = raster.grid
         placement = digest([str(grid.shape), repr(grid.transform), str(grid.crs)]) if grid.transform else ""
         return Header(
             size=raster.shape,
-            has_windows=True,
+            block_width=block_width,
             may_have_nodata=raster.may_have_nodata,
             nodata=raster.nodata,
             is_georeferenced=grid.is_placed,

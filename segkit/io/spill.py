@@ -1,11 +1,11 @@
-"""Windows of pictures that can only be decoded whole, as PNG and JPEG must be.
+"""Windows of pictures that are not stored in tiles, such as PNG, JPEG, or a TIFF of wide strips.
 
-Such a picture is decoded once, into a temporary file with no name. So memory holds one at a time, and only briefly.
+Such a picture is decoded once, into a temporary file with no name, and its windows are read from there.
 """
 
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,10 +26,13 @@ class _Spilled(NamedTuple):
 
 _spilled: dict[str, _Spilled] = {}
 _decoding = threading.Lock()
+"""So that memory holds one picture at a time, and no two threads decode the same."""
 
 
-def window_of_whole(version: str, decode: Callable[[], tuple[np.ndarray, T]], window: Window) -> tuple[np.ndarray, T]:
-    """`decode` gives the pixels, and any details to keep with them. `version` is text that changes when those do."""
+def window_of_whole(
+    version: str, decode: Callable[[], tuple[Iterable[np.ndarray], T]], window: Window
+) -> tuple[np.ndarray, T]:
+    """`decode` gives the rows, in one array or several, and details to keep. `version` changes when those do."""
     with _decoding:
         spilled = _spilled.pop(version, None) or _spill(*decode())
         _spilled[version] = spilled  # the most recently used comes last
@@ -39,8 +42,11 @@ def window_of_whole(version: str, decode: Callable[[], tuple[np.ndarray, T]], wi
     return np.array(pixels[window.slices]), spilled.details
 
 
-def _spill(pixels: np.ndarray, details: Any) -> _Spilled:
+def _spill(pieces: Iterable[np.ndarray], details: Any) -> _Spilled:
     file = tempfile.TemporaryFile(prefix="segkit-")  # noqa: SIM115
-    file.write(np.ascontiguousarray(pixels).data)
+    height = 0
+    for piece in pieces:
+        file.write(np.ascontiguousarray(piece).data)
+        height += len(piece)
     file.flush()
-    return _Spilled(file, pixels.shape, pixels.dtype, details)
+    return _Spilled(file, (height, *piece.shape[1:]), piece.dtype, details)
