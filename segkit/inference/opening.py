@@ -13,8 +13,8 @@ from segkit.core.conversion import Conversion
 from segkit.core.resize import Size
 from segkit.core.spec import ModelSpec
 from segkit.io.geotiff import GeoTiff, is_georeferenced
-from segkit.io.images import ImageLike, read_pages, read_pixels
-from segkit.io.sources import ArraySource, Scene, Source, spread_windows
+from segkit.io.images import ImageLike, read_pages
+from segkit.io.sources import UNNAMED, ArraySource, Scene, Source, spread_windows
 
 PATCHES_A_SIDE = 8
 PATCH = (64, 64)
@@ -24,12 +24,10 @@ def open_pages(image: "ImageLike | Source") -> Iterator[Source]:
     """One Source, or one for each page of a stack. The first is decoded now, and the others as they are needed."""
     if isinstance(image, Source):
         return iter([image])
-    if not isinstance(image, str | os.PathLike):
-        return iter([ArraySource(read_pixels(image))])
-    path = Path(image).expanduser()
-    if is_georeferenced(path):
+    path = Path(image).expanduser() if isinstance(image, str | os.PathLike) else None
+    if path and is_georeferenced(path):
         return iter([GeoTiff(path)])
-    pages = (ArraySource(pixels, name=str(path)) for pixels in read_pages(path))
+    pages = (ArraySource(pixels, name=str(path or UNNAMED)) for pixels in read_pages(image))
     return chain([next(pages)], pages)
 
 
@@ -65,7 +63,7 @@ class FittedSource:
 
 
 def name_of(source: Source) -> str:
-    return getattr(source, "name", "The image")
+    return getattr(source, "name", UNNAMED)
 
 
 def read_with_valid(source: Source, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray | None]:

@@ -11,6 +11,7 @@ from segkit.core.interpolation import Taps, spans
 from segkit.core.resize import Size, fit_inside, resize_image
 
 WHOLE = slice(None)
+UNNAMED = "The image"
 HELD_BYTES = 1 << 27
 """An image of up to this size is resized whole, and a larger one as its windows are read."""
 VALUES_A_READ = 1 << 23
@@ -54,7 +55,7 @@ class ArraySource:
     valid: np.ndarray | None = None
     """Which pixels hold data. One that is not finite never does."""
     ground_resolution: float | None = None
-    name: str = "The image"
+    name: str = UNNAMED
 
     @property
     def shape(self) -> Size:
