@@ -188,11 +188,12 @@ def test_images_that_do_not_fit_are_named_with_a_remedy_that_works(predict, mode
     assert np.array_equal(tifffile.imread("out/masks/scene.tif"), expected)
 
 
-def test_the_scale_is_chosen_once_for_a_stack_and_is_told(predict, monkeypatch):
-    write_stack("a.tif")
+def test_the_scale_is_chosen_once_on_the_middle_page_and_is_told(predict, monkeypatch):
+    pages = write_stack("a.tif")
     reasons, choose = [], Predictor.choose_rescale
 
     def with_a_reason(self, image):
+        assert np.array_equal(image.pixels, pages[1])
         reasons.append(f"Choice {len(reasons) + 1}.")
         return type(choose(self, image))(0.5, reasons[-1])
 

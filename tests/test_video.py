@@ -24,6 +24,7 @@ from segkit.core.errors import InputError
 from segkit.inference.command import predict
 from segkit.inference.predictor import Predictor
 from segkit.io.frames import read_video
+from segkit.io.video import VideoFile
 from segkit.io.video_writer import VideoWriter
 
 ONE = 1 << 16
@@ -162,6 +163,11 @@ def test_a_browser_plays_odd_sides_at_a_variable_rate(model, tmp_path):
             assert facts == pytest.approx([45, 33, 2.2], abs=1e-3)
             expected = frames[number] / 2 + palette[masks[number]] / 2
             assert np.median(np.abs(np.reshape(pixels, (45, 33, 4))[..., :3] - expected)) < 5
+
+
+def test_the_middle_frame_is_found(tmp_path):
+    with VideoFile(write_video(tmp_path / "a.mp4", panning(41))) as video:
+        assert np.array_equal(video.middle_frame(), decode(video.path)[20])
 
 
 def test_a_mixed_folder_is_done_once_and_its_results_are_no_inputs(cli, model, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from segkit.inference.media import Medium
 from segkit.inference.pictures import FrameOverlays, Segmented, segment
 from segkit.inference.predictor import Predictor
 from segkit.inference.rescaling import Rescale
-from segkit.io.camera import Camera
+from segkit.io.camera import Camera, camera_number
 from segkit.io.frames import open_video
-from segkit.io.images import read_pages
+from segkit.io.images import read_pages, read_pixels
 from segkit.io.results import StackWriter
 from segkit.io.sources import ArraySource
 from segkit.io.video import VideoFile
@@ -88,5 +89,16 @@ def _segment_all(frames: Frames, job: Job, predictor: Predictor) -> Iterator[tup
     for pixels, time in frames:
         source = ArraySource(pixels, name=str(job.image))
         if source.shape not in rescales:
-            job.rescale = rescales[source.shape] = predictor.choose_rescale(source)
+            job.rescale = rescales[source.shape] = predictor.choose_rescale(_typical(job, source))
         yield segment(predictor, source, rescales[source.shape], kinds), time
+
+
+def _typical(job: Job, first: ArraySource) -> ArraySource:
+    """The middle frame, if it has this one's size. A video may fade in, and a stack may start out of focus."""
+    middle = None
+    if job.medium is Medium.STACK:
+        middle = read_pixels(job.image, (job.extent or 0) // 2)
+    elif camera_number(job.image) is None:
+        with VideoFile(job.image) as video:
+            middle = video.middle_frame()
+    return replace(first, pixels=middle) if middle is not None and middle.shape == first.pixels.shape else first

@@ -85,16 +85,26 @@ class VideoFile:
 
     def __iter__(self) -> Iterator[Frame]:
         clock = _Clock(self.rate)
-        while (pixels := self._capture.read()[1]) is not None:
-            if self._is_mirrored:  # OpenCV applies only the rotation
-                pixels = cv2.flip(pixels, int(self._is_on_its_side))
-            time = clock.tick(self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
-            yield Frame(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB), time)
+        while (pixels := self._next_pixels()) is not None:
+            yield Frame(pixels, clock.tick(self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000))
         # OpenCV reports a frame that it cannot decode as it reports the end.
         if any(self._capture.grab() for _ in range(TRIES_PAST_A_FAILURE)):
             raise self._damaged(f"is damaged after {clock.frames:,} frames")
         if not clock.frames:
             raise self._undecodable()
+
+    def middle_frame(self) -> np.ndarray | None:
+        """In place of iterating. None if the file cannot be searched."""
+        self._capture.set(cv2.CAP_PROP_POS_FRAMES, (self.count or 0) // 2)
+        return self._next_pixels()
+
+    def _next_pixels(self) -> np.ndarray | None:
+        has_frame, pixels = self._capture.read()
+        if not has_frame:
+            return None
+        if self._is_mirrored:  # OpenCV applies only the rotation
+            pixels = cv2.flip(pixels, int(self._is_on_its_side))
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
     def _check_container(self) -> bool:
         """Returns whether the frames are to be mirrored."""
