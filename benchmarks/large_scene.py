@@ -87,7 +87,8 @@ def main(side: int, overrides: list[str], scratch: Path) -> None:
     scene, result = scratch / "scene.tif", scratch / "out/masks/scene.tif"
     run_python(__file__, "--write", scene, side)  # in a process of its own: a child's peak starts from its parent's
     run = train(scratch, overrides)
-    cost = run_segkit("predict", run, scene, "--out", scratch / "out")
+    outputs = ("--color", "--raw-ids", "--confidence", "--areas", "csv")
+    cost = run_segkit("predict", run, scene, "--out", scratch / "out", *outputs)
     print(f"{processor()}\npredict, {side:,} x {side:,}: {cost.seconds:.0f} s, peak {cost.megabytes:,.0f} MB")
     compare_grids(scene, result)
     compare_pixels(run, scene, result)

@@ -21,6 +21,8 @@ from segkit.core.spec import ModelSpec
 from segkit.inference import Predictor, tiling
 from segkit.inference import predictor as predictor_module
 from segkit.inference.networks.numpy_arrays import NumpyArrays
+from segkit.inference.rescaling import Rescale
+from segkit.inference.seams import find_grid
 from segkit.io import sources
 from segkit.io.geotiff import GeoTiff, GeoTiffSink
 from segkit.io.sources import WHOLE, ArraySource, ResampledSource, resized
@@ -184,3 +186,78 @@ def test_ground_resolution_sets_the_scale(tmp_path, capsys, metres, rescale, see
 def test_a_far_too_coarse_scene_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"a\.tif has 30 m a pixel.*--rescale 1"):
         predictor_of(Brightest(), FOUR_BANDS, ground_resolution=0.5).predict(scene_at(tmp_path / "a.tif", 30))
+
+
+class Stripes(Brightest):
+    """Finds stripes 8 pixels apart. At four times or a quarter of that, it is sure that all is background."""
+
+    def __call__(self, images):
+        self.shapes += [image.shape[:2] for image in images]
+        slopes = np.abs(np.gradient(images[..., 0].astype(np.float32), axis=2))
+        striped = np.stack([cv2.blur(slope, (7, 7)) for slope in slopes]) - 25
+        return np.stack([-striped, striped, striped - 99], axis=1)
+
+
+def striped_ground(side):
+    """Upright stripes in slanting belts, and where the belts are."""
+    rows, columns = np.indices((side, side))
+    belts = (rows + columns) // 45 % 2
+    return np.dstack([128 + 100 * belts * np.sin(columns * np.pi / 4)] * 3).astype(np.uint8), belts
+
+
+def enlarged(image, times):
+    return cv2.resize(image, None, fx=times, fy=times, interpolation=cv2.INTER_CUBIC)
+
+
+def test_a_much_larger_image_is_shrunk_only_if_the_model_does_better_so(capsys):
+    network, (small, small_belts), (wide, wide_belts) = Stripes(), striped_ground(64), striped_ground(256)
+    predictor = predictor_of(network, image_size=(64, 64), protocol={"tile": 64})
+    assert (predictor.predict(small) == small_belts).mean() > 0.9
+    assert network.shapes == [(64, 64)] and not capsys.readouterr().err
+    for mask in predictor.predict([enlarged(small, 4)] * 2):
+        assert (mask[2::4, 2::4] == small_belts).mean() > 0.9
+    assert capsys.readouterr().err.count("shrunk 4.0 times") == 1
+    assert (predictor.predict(wide) == wide_belts).mean() > 0.9
+    assert "more ground" in capsys.readouterr().err
+    assert max(network.shapes) == (64, 64)
+
+
+@pytest.mark.parametrize(("rescale", "factor"), [("fit", 0.25), ("0.5", 0.5), (1, 1)])
+def test_the_option_overrides_the_evidence(rescale, factor):
+    predictor = predictor_of(network := Stripes(), image_size=(64, 64), protocol={"rescale": rescale})
+    assert predictor.choose_rescale(striped_ground(256)[0]).factor == factor and not network.shapes
+
+
+@pytest.mark.parametrize(("rescale", "seen"), [("auto", (64, 64)), (1, (256, 256))])
+def test_a_protocol_that_fits_images_holds_unless_a_factor_is_given(rescale, seen):
+    predictor_of(network := Stripes(), protocol={"fit": 64, "rescale": rescale}).predict(striped_ground(256)[0])
+    assert network.shapes == [seen]
+
+
+def test_a_choice_can_be_made_once_for_many_frames():
+    predictor = predictor_of(network := Stripes(), image_size=(64, 64), protocol={"tile": 64})
+    rescale = predictor.choose_rescale(enlarged(striped_ground(64)[0], 4))
+    network.shapes.clear()
+    assert predictor.classes(striped_ground(256)[0], rescale).shape == (256, 256) and network.shapes == [(64, 64)]
+
+
+def test_a_model_that_does_not_record_its_image_size(monkeypatch):
+    predictor, photo = predictor_of(Stripes(), protocol={"tile": 64}), enlarged(striped_ground(64)[0], 4)
+    assert predictor.choose_rescale(photo) == Rescale()
+    monkeypatch.setattr("segkit.inference.rescaling.LARGEST_USUAL", 180 * 180)
+    assert predictor.choose_rescale(photo).factor == 0.25
+    assert predictor.choose_rescale(striped_ground(256)[0]).factor == 1
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(2, 3), (1, 2), (6, 9)])
+def test_joined_pictures_give_what_each_gives_alone(capsys, rows, columns):
+    predictor = predictor_of(Brightest(context=9), image_size=(40, 50), protocol={"tile": (40, 50)})
+    pictures = [[smooth_image(43, 48, 10 * row + column) for column in range(columns)] for row in range(rows)]
+    alone = np.block([[predictor.probabilities(picture) for picture in row] for row in pictures])
+    np.testing.assert_allclose(predictor.probabilities(np.vstack(list(map(np.hstack, pictures)))), alone, atol=1e-5)
+    assert f"{columns} x {rows} joined pictures" in capsys.readouterr().err
+
+
+def test_the_blocks_of_a_jpeg_are_no_seams():
+    blocks = smooth_image(16, 16).repeat(8, 0).repeat(8, 1)
+    assert find_grid(ArraySource(blocks), (64, 64)) is find_grid(ArraySource(smooth_image(128, 128)), (64, 64)) is None

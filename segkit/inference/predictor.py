@@ -15,7 +15,7 @@ from segkit.core.spec import ModelSpec
 from segkit.inference.attention_maps import attention_at
 from segkit.inference.networks import Array, Network
 from segkit.inference.opening import FittedSource, name_of, open_pages
-from segkit.inference.rescaling import Rescale, choose_rescale
+from segkit.inference.rescaling import Rescale, choose_rescale, is_much_larger
 from segkit.inference.tiling import View, Windows, panels
 from segkit.io.images import MAX_PIXELS, ImageLike, is_several_images
 from segkit.io.sources import ArraySink, Sink, Source, rescaled, resized
@@ -25,7 +25,7 @@ from segkit.views.attention import Attention
 from segkit.views.notebook import Mask
 
 ALWAYS_WHOLE = 1024 * 2048
-"""An image of up to this many pixels, or up to twice `test.tile`, is not cut into tiles."""
+"""An image of up to this many pixels is not cut into tiles, unless it is much larger than the training images."""
 FEWEST_ROWS_A_BAND = 8
 
 
@@ -49,6 +49,8 @@ class Predictor:
         if self.protocol.flip and spec.sided:
             say("This model tells classes by their side, so mirrored images are not averaged in.")
             self.protocol = self.protocol.model_copy(update={"flip": False})
+        if isinstance(self.protocol.rescale, float):  # `fit` would undo it
+            self.protocol = self.protocol.model_copy(update={"fit": None})
 
     def predict(self, image: "ImageLike | Iterable[ImageLike]") -> Any:
         """Segment one image, or several.
@@ -75,9 +77,9 @@ class Predictor:
             The class indices, and the probability of each pixel's class from 0 to 255. Both are uint8 [H,W].
         """
         masks, confidences = [], []
-        for source, factor in self._prepare(open_pages(image), rescale):
+        for source, chosen in self._prepare(open_pages(image), rescale):
             confidences.append(np.empty(source.shape, np.uint8))
-            masks.append(self._mask(source, factor, ArraySink(confidences[-1])))
+            masks.append(self._mask(source, chosen, ArraySink(confidences[-1])))
         return _stacked(masks), _stacked(confidences)
 
     def probabilities(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
@@ -87,9 +89,9 @@ class Predictor:
             A float32 array [K,H,W], with 0 for nodata. Unlike the other results, it grows with the number of classes.
         """
         results = []
-        for source, factor in self._prepare(open_pages(image), rescale):
+        for source, chosen in self._prepare(open_pages(image), rescale):
             results.append(np.empty((len(self.labels), *source.shape), np.float32))
-            for rows, columns, scores in self._scores(source, factor, as_probabilities=True):
+            for rows, columns, scores in self._scores(source, chosen, as_probabilities=True):
                 valid = source.read_valid(rows, columns)
                 results[-1][:, rows, columns] = _where(valid, self.network.arrays.to_numpy(scores), 0)
         return _stacked(results)
@@ -97,10 +99,10 @@ class Predictor:
     def attention(self, image: ImageLike, x: int, y: int) -> Attention:
         """Where the head looks from the pixel at column `x` and row `y`."""
         pages = open_pages(image)
-        source, factor = next(self._prepare(pages))
+        source, chosen = next(self._prepare(pages))
         if next(pages, None) is not None:
             self._say_once(f"{name_of(source.stored)} is a stack. This is its first page.")
-        return attention_at(self, source, factor, x, y)
+        return attention_at(self, source, chosen.factor, x, y)
 
     def choose_rescale(self, image: "ImageLike | Source") -> Rescale:
         """Choose the scale at which the model sees an image, such as once for all frames of a video.
@@ -131,10 +133,15 @@ class Predictor:
 
     def is_too_large(self, test_size: Size) -> bool:
         """Whether an image that the network would see at this size is cut into tiles."""
-        return math.prod(test_size) > max(ALWAYS_WHOLE, 2 * math.prod(self.protocol.tile))
+        if math.prod(test_size) <= 2 * math.prod(self.protocol.tile):
+            return False
+        # Attention that learnt on one scene is lost in many at once, however few pixels they have.
+        usual = None if self.protocol.fit else self.spec.image_size
+        is_unusual = usual is not None and is_much_larger(test_size, self.test_size(usual))
+        return is_unusual or math.prod(test_size) > ALWAYS_WHOLE
 
-    def _prepare(self, pages: Iterable[Source], given: Rescale | None = None) -> Iterator[tuple[FittedSource, float]]:
-        """Each page in the model's bands, with the factor to resize it by. Pages of one size share their factor."""
+    def _prepare(self, pages: Iterable[Source], given: Rescale | None = None) -> Iterator[tuple[FittedSource, Rescale]]:
+        """Each page in the model's bands, with its scale. That is chosen once for all pages of one size."""
         chosen: dict[Size, Rescale] = {}
         for page in pages:
             source = FittedSource.of(page, self.spec)
@@ -142,35 +149,35 @@ class Predictor:
             if given is None and page.shape not in chosen:
                 chosen[page.shape] = choose_rescale(self.network, self.spec, source)
                 self._say_once(chosen[page.shape].reason)
-            yield source, (given or chosen[page.shape]).factor
+            yield source, given or chosen[page.shape]
 
     def _say_once(self, note: str) -> None:
         if note and note not in self._said:
             self._said.add(note)
             say(note)
 
-    def _mask(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
-        return Mask.of(self._classes(source, factor, confidence), source, self.labels, self.spec.bands)
+    def _mask(self, source: FittedSource, rescale: Rescale, confidence: Sink | None = None) -> np.ndarray:
+        return Mask.of(self._classes(source, rescale, confidence), source, self.labels, self.spec.bands)
 
-    def _classes(self, source: FittedSource, factor: float, confidence: Sink | None = None) -> np.ndarray:
+    def _classes(self, source: FittedSource, rescale: Rescale, confidence: Sink | None = None) -> np.ndarray:
         classes = np.empty(source.shape, np.uint8)
-        self._write(source, factor, ArraySink(classes), confidence)
+        self._write(source, rescale, ArraySink(classes), confidence)
         return classes
 
-    def _write(self, source: FittedSource, factor: float, mask: Sink, confidence: Sink | None) -> None:
+    def _write(self, source: FittedSource, rescale: Rescale, mask: Sink, confidence: Sink | None) -> None:
         arrays = self.network.arrays
-        for rows, columns, scores in self._scores(source, factor, as_probabilities=confidence is not None):
+        for rows, columns, scores in self._scores(source, rescale, as_probabilities=confidence is not None):
             valid = source.read_valid(rows, columns)
             if confidence is not None:
                 probability = arrays.to_numpy(arrays.best_score(scores))
                 confidence.write_window(rows, columns, _where(valid, np.rint(255 * probability).astype(np.uint8), 0))
             mask.write_window(rows, columns, _where(valid, arrays.to_numpy(arrays.best_class(scores)), IGNORE))
 
-    def _scores(self, source: Source, factor: float, as_probabilities: bool) -> Iterator[tuple[slice, slice, Array]]:
+    def _scores(self, source: Source, rescale: Rescale, as_probabilities: bool) -> Iterator[tuple[slice, slice, Array]]:
         """Windows of the result, with their scores [K,h,w]: the mean of the views' probabilities, or one's logits."""
         arrays, classes = self.network.arrays, len(self.labels)
         height, width = source.shape
-        inputs = self._inputs(rescaled(source, factor))
+        inputs = self._inputs(rescaled(source, rescale.factor), rescale.grid)
         mirrorings = (False, True) if self.protocol.flip else (False,)
         view = partial(View, self.network, size=source.shape, align_corners=self.spec.architecture.align_corners)
         for columns in panels(self.network, inputs, width, classes, len(inputs) * len(mirrorings)):
@@ -183,19 +190,30 @@ class Predictor:
                     first, *others = (arrays.softmax(view.logits(rows)) for view in views)
                     yield rows, columns, sum(others, first) / len(views)
 
-    def _inputs(self, source: Source) -> list[tuple[Source, tuple[Windows, Windows]]]:
+    def _inputs(self, source: Source, grid: Size | None) -> list[tuple[Source, tuple[Windows, Windows]]]:
         """For each of the protocol's scales, the image as the network sees it, and its windows."""
         inputs = []
         for scale in self.protocol.scales:
-            height, width = self.test_size(source.shape, scale)
-            down, across = self._windows((height, width), self.test_size(source.shape))
+            down, across = self._windows_on_grid(source.shape, grid, scale) or self._windows(source.shape, scale)
+            height, width = down.length, across.length
             if down.size * across.size > MAX_PIXELS:
                 raise InputError(f"At scale {scale} the image would be {width:,} x {height:,}. Give lower --scales.")
             inputs.append((resized(source, (height, width)), (down, across)))
         return inputs
 
-    def _windows(self, size: Size, size_at_scale_1: Size) -> tuple[Windows, Windows]:
-        is_tiled = not self.protocol.window and self.is_too_large(size_at_scale_1)
+    def _windows_on_grid(self, shape: Size, grid: Size | None, scale: float) -> tuple[Windows, Windows] | None:
+        """One for each of the joined pictures, if the model would see such a picture whole."""
+        if not grid or self.protocol.window:
+            return None
+        picture = shape[0] // grid[0], shape[1] // grid[1]
+        if self.is_too_large(self.test_size(picture)):
+            return None
+        height, width = self.test_size(picture, scale)
+        return Windows(grid[0] * height, height, height), Windows(grid[1] * width, width, width)
+
+    def _windows(self, shape: Size, scale: float) -> tuple[Windows, Windows]:
+        size = self.test_size(shape, scale)
+        is_tiled = not self.protocol.window and self.is_too_large(self.test_size(shape))
         window = self.protocol.tile if is_tiled else self.protocol.window or size
         stride = self.protocol.stride or [round(side * (3 / 4 if is_tiled else 2 / 3)) for side in window]
         down, across = (Windows(size[axis], min(window[axis], size[axis]), stride[axis], is_tiled) for axis in (0, 1))

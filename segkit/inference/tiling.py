@@ -22,7 +22,7 @@ PIXELS_A_BATCH = 1 << 18
 COLUMNS_A_BLOCK = 128
 ELEMENTS_A_STRIP = 1 << 25
 """The pixel values and logits of one row of windows. Up to three such rows are held."""
-FEWEST_WINDOWS_A_PANEL = 8
+FEWEST_WINDOWS_A_PANEL = 4
 PANEL_MULTIPLE = 256
 """So that no tile of a written file lies in two panels."""
 
@@ -65,16 +65,15 @@ def panels(
     """The columns of the result, in as few parts as memory allows: the windows on a border between two run twice."""
     source, (down, across) = max(inputs, key=lambda one: one[0].shape[1])
     count = len(across.starts())
-    if count <= FEWEST_WINDOWS_A_PANEL:
+    if count <= 2 * FEWEST_WINDOWS_A_PANEL:
         return [slice(0, width)]
-    budget = ELEMENTS_A_STRIP // views
     pixels = down.size * across.size
     values = pixels * len(first_pixel(source))
-    if count * (values + classes * pixels) <= budget:
+    if count * (values + views * classes * pixels) <= ELEMENTS_A_STRIP:
         return [slice(0, width)]
     # Most networks give far fewer logits than one for each pixel and class. Only running one tells.
     logits = network(np.stack([source.read_window(slice(0, down.size), slice(0, across.size))]))
-    windows_a_panel = max(budget // (values + math.prod(logits.shape)), FEWEST_WINDOWS_A_PANEL)
+    windows_a_panel = max(ELEMENTS_A_STRIP // (values + views * math.prod(logits.shape)), FEWEST_WINDOWS_A_PANEL)
     panel_count = math.ceil(count / windows_a_panel)
     return list(spans(width, PANEL_MULTIPLE * math.ceil(width / panel_count / PANEL_MULTIPLE)))
 
@@ -113,11 +112,12 @@ class View:
         columns = blend(self.across, coarse_width).then(resize_columns)
         columns_of_strip = Taps(columns.sources - numbers.start * coarse_width, columns.weights)
         self.columns = Axis(columns_of_strip, self.arrays.from_numpy)
+        self.columns_a_block = COLUMNS_A_BLOCK * max(size[1] // self.across.length, 1)
 
     def logits(self, band: slice) -> Array:
         """Rows `band` of the result, [K,rows,panel]. Bands must come in order: the windows above are forgotten."""
         coarse, weights = self._coarse_rows(band)
-        blocks = (self.columns.block(outputs) for outputs in spans(self.columns.size, COLUMNS_A_BLOCK))
+        blocks = (self.columns.block(outputs) for outputs in spans(self.columns.size, self.columns_a_block))
         parts = [self.arrays.matmul(coarse[..., inputs], matrix) for inputs, matrix in blocks]
         return self.arrays.matmul(self.arrays.from_numpy(weights.T), self.arrays.concatenate(parts, -1))
 
