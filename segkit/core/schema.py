@@ -114,7 +114,8 @@ class ModelConfig(Section):
     width: Annotated[int, Field(ge=1, le=8192)] | None = None
     dropout: Share = 0.1
     aux: bool = True
-    detail: bool = False
+    detail: bool | Literal["full"] = False
+    detail_encoder: str = "resnet18.tv_in1k"
     align_corners: bool = False
     recurrence: Annotated[int, Field(ge=1, le=16)] = 2
     category_consistent: bool = False
@@ -138,6 +139,7 @@ class AugmentConfig(Section):
     max_class_share: Annotated[float, Field(gt=0, le=1)] = 0.75
     aimed_share: Annotated[float, Field(ge=0, le=1)] = 0.0
     flip: bool = True
+    turn: bool = False
     sided: bool | None = None
     photometric: bool = True
     extra: dict[str, dict[str, Any] | None] = {}
@@ -150,6 +152,9 @@ class TrainConfig(Section):
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Weight = 0.01
     head_lr_multiplier: Weight = 1.0
+    transformer_lr_multiplier: Weight = 0.25
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 0.8
+    frozen_blocks: Annotated[int, Field(ge=0)] = 0
     final_lr_share: Annotated[float, Field(ge=0, le=1)] = 0.01
     poly_power: Weight = 0.9
     warmup: Share = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 from segkit.config import Config
 from segkit.core.counting import class_areas
 from segkit.core.labels import IGNORE
-from segkit.core.resize import crop_of_scaled_image, crop_of_scaled_mask, fit_inside
+from segkit.core.resize import Size, crop_of_scaled_image, crop_of_scaled_mask, fit_inside
 
 REDRAWS = 10
 SAMPLED_PIXELS = 100_000
@@ -20,7 +20,18 @@ def random_scaled_crop(
     image: np.ndarray, mask: np.ndarray, config: Config, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """At most `train.crop` in size: smaller where the scaled image is."""
-    crop, augment = config.train.crop, config.augment
+    crop = config.train.crop
+    if not config.augment.turn:
+        return _crop_of_size(image, mask, crop, config, rng)
+    quarter_turns = int(rng.integers(4))
+    image, mask = _crop_of_size(image, mask, crop[::-1] if quarter_turns % 2 else crop, config, rng)
+    return np.rot90(image, quarter_turns).copy(), np.rot90(mask, quarter_turns).copy()
+
+
+def _crop_of_size(
+    image: np.ndarray, mask: np.ndarray, crop: Size, config: Config, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    augment = config.augment
     scale = rng.uniform(min(augment.scale), max(augment.scale)) * config.data.zoom
     scaled = fit_inside(mask.shape, augment.fit, scale)
     size = min(crop[0], scaled[0]), min(crop[1], scaled[1])

@@ -10,9 +10,14 @@ from segkit.config import ModelConfig
 from segkit.models.blocks import block_factory, is_registered, non_local_factory, smp_decoder
 from segkit.models.encoders.base import Encoder
 from segkit.models.encoders.inserted_attention import append_non_local, insert_gates
+from segkit.models.encoders.pyramid import PyramidEncoder
 from segkit.models.encoders.resnet import apply_multi_grid, encoder_for
 from segkit.models.encoders.timm import dilated_network
+from segkit.models.encoders.vit import VitEncoder, is_plain_vit
 from segkit.models.heads import DualHead, FCNHead, Head, auxiliary_head
+
+FINE_MAPS = {False: 0, True: 2, "full": 3}
+"""For each value of `model.detail`, how many of the encoder's maps the decoder reads besides the two deepest."""
 
 
 class Parts(NamedTuple):
@@ -28,13 +33,26 @@ def build_parts(config: ModelConfig, classes: int) -> Parts:
 
         parts = Parts(*build_baseline(decoder, config.encoder, config.output_stride, classes))
     else:
-        network = dilated_network(config.encoder, config.output_stride, feature_maps=4 if config.detail else 2)
-        encoder = encoder_for(network)
+        encoder = _build_encoder(config)
         head = _build_head(encoder.channels, classes, config)
         aux = auxiliary_head(encoder.channels[-2], classes, config.dropout) if config.aux else None
         parts = Parts(encoder, head, aux)
     _finish_encoder(parts.encoder, config)
     return parts
+
+
+def _build_encoder(config: ModelConfig) -> Encoder:
+    fine_maps = FINE_MAPS[config.detail]
+    encoder: Encoder
+    if is_plain_vit(config.encoder):
+        encoder = VitEncoder(config.encoder, config.output_stride, config.detail_encoder, fine_maps)
+    elif network := dilated_network(config.encoder, config.output_stride, fine_maps + 2):
+        encoder = encoder_for(network)
+    else:
+        encoder = PyramidEncoder(config.encoder, config.output_stride, fine_maps + 2)
+    if config.detail == "full":
+        encoder.reach_full_size()
+    return encoder
 
 
 def _build_head(channels: tuple[int, ...], classes: int, config: ModelConfig) -> Head:
@@ -45,14 +63,14 @@ def _build_head(channels: tuple[int, ...], classes: int, config: ModelConfig) ->
             "channel": ChannelAttention(width, config.channel_sign),
         }
         blocks: dict[str, nn.Module] = {name: both[name] for name in both if config.danet_branches in (name, "both")}
-        return DualHead(channels, width, classes, blocks, dropout=config.dropout, detail=config.detail)
+        return DualHead(channels, width, classes, blocks, dropout=config.dropout, detail=bool(config.detail))
     return FCNHead(
         channels,
         width,
         classes,
         block_factory(config),
         dropout=config.dropout,
-        detail=config.detail,
+        detail=bool(config.detail),
         embedding=config.category_consistent,
         contiguous_block=is_registered(config.head),
     )

@@ -7,7 +7,9 @@ import segmentation_models_pytorch as smp
 from torch import Tensor, nn
 
 from segkit.core.errors import InputError
+from segkit.models.encoders.pretrained import is_smp_encoder
 from segkit.models.encoders.smp import SmpEncoder
+from segkit.models.encoders.timm import CANNOT_BUILD, any_size_options
 from segkit.models.heads import Head
 from segkit.ops.pooling import adaptive_average
 
@@ -43,15 +45,16 @@ class AveragePool(nn.Module):
 def build_baseline(decoder: str, encoder: str, output_stride: int, classes: int) -> tuple[SmpEncoder, DecoderHead]:
     """With random weights. smp builds the two together."""
     architecture = smp.MODEL_ARCHITECTURES_MAPPING[decoder]
-    options = {}
+    options: dict[str, Any] = {**any_size_options(encoder)}
     if "encoder_output_stride" in inspect.signature(architecture).parameters:
         options["encoder_output_stride"] = PAN_STRIDE if decoder == "pan" else output_stride
+    # `tu-` encoders are timm's, and dilate as the others here do.
+    name = encoder if is_smp_encoder(encoder) else f"tu-{encoder}"
     try:
-        # Only `tu-` encoders dilate as the others here do, and only None keeps them from downloading.
-        model = architecture(encoder_name=f"tu-{encoder}", encoder_weights=None, classes=classes, **options)
-    except (TypeError, AssertionError, RuntimeError, ValueError) as error:
+        model = architecture(encoder_name=name, encoder_weights=None, classes=classes, **options)  # None: no download
+    except CANNOT_BUILD as error:
         raise InputError(
-            f"model.encoder: '{encoder}' does not fit the {decoder} head ({error}). Try resnet50."
+            f"model.encoder: '{encoder}' does not fit the {decoder} head ({error}). Try resnet50, or an attention head."
         ) from error
     _replace_pyramid_pooling(model.decoder)
     head = DecoderHead(model.decoder, model.segmentation_head)

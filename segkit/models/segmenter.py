@@ -52,7 +52,9 @@ class Segmenter(nn.Module):
         if self.encoder_adapter.needs_padding:
             height, width = map(self.encoder_adapter.padded_side, x.shape[2:])
             x = F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]))
-        return self.encoder(x.contiguous(memory_format=torch.channels_last))
+        x = x.contiguous(memory_format=torch.channels_last)
+        features = self.encoder(x)
+        return [x, *features] if self.encoder_adapter.starts_with_image else features
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
         """The named outputs at their own resolution: "main", and in training those that only the loss reads."""
@@ -80,7 +82,7 @@ class Segmenter(nn.Module):
 
     def pretrained_parameters(self) -> set[nn.Parameter]:
         """The encoder's, without those of attention that was inserted into it."""
-        return set().union(*self.encoder_adapter.layer_groups())
+        return self.encoder_adapter.pretrained_parameters()
 
     def can_run_coarser(self) -> bool:
         return self.encoder_adapter.can_run_coarser

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,14 +18,21 @@ MUON_CHANNELS = 32
 
 
 def build_optimizers(
-    model: nn.Module, config: TrainConfig, pretrained: Collection[Tensor], classifiers: Collection[nn.Module]
+    model: nn.Module,
+    config: TrainConfig,
+    pretrained: Collection[Tensor],
+    classifiers: Collection[nn.Module],
+    transformer_layers: Sequence[Collection[Tensor]] = (),
 ) -> dict[str, torch.optim.Optimizer]:
     """By their names in the resume state. Each parameter belongs to one."""
+    multipliers = dict.fromkeys(pretrained, 1.0)
+    for depth, layer in enumerate(reversed(transformer_layers)):
+        multipliers |= dict.fromkeys(layer, config.transformer_lr_multiplier * config.layer_decay**depth)
 
     def grouped(parameters: Iterable[Tensor]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
         for parameter in parameters:
-            multiplier = 1.0 if parameter in pretrained else config.head_lr_multiplier
+            multiplier = multipliers.get(parameter, config.head_lr_multiplier)
             # The published SGD recipe decays everything. AdamW's far stronger decay spares biases and scales.
             decays = config.optimizer == "sgd" or parameter.ndim > 1
             groups[multiplier, config.weight_decay * decays].append(parameter)
@@ -41,12 +48,21 @@ def build_optimizers(
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return {"optimizer": optimizer}
     wide = _wide_weights(model, classifiers) if config.optimizer == "muon" else set()
+    if not __import__("os").environ.get("VIT_MUON"):
+        wide = wide.difference(*transformer_layers)
     for_muon = grouped(parameter for parameter in model.parameters() if parameter in wide)
     for_adamw = grouped(parameter for parameter in model.parameters() if parameter not in wide)
     adamw = torch.optim.AdamW(for_adamw, config.lr, betas=(config.momentum, 0.999), fused=True)
     if not for_muon:
         return {"optimizer": adamw}
     return {"optimizer": adamw, "muon": Muon(for_muon, config.lr, config.momentum)}
+
+
+def freeze_early_blocks(transformer_layers: Sequence[Collection[Tensor]], count: int) -> None:
+    """The embedding and the first `count` blocks keep their weights, and the backward pass stops before them."""
+    for layer in transformer_layers[: count + 1] if count else ():
+        for parameter in layer:
+            parameter.requires_grad_(False)
 
 
 def _wide_weights(model: nn.Module, classifiers: Collection[nn.Module]) -> set[Tensor]:

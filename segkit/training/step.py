@@ -19,7 +19,7 @@ from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
 from segkit.training.batch_norm import RunningStatistics, freeze_batch_norm
 from segkit.training.objectives import Objective, Outputs
-from segkit.training.optimizer import WeightAverage, build_optimizers, descend, learning_rate
+from segkit.training.optimizer import WeightAverage, build_optimizers, descend, freeze_early_blocks, learning_rate
 
 PATIENCE = 10
 """This many non-finite steps in a row end the run."""
@@ -68,6 +68,8 @@ class Learner:
         self.model = prepare(model, hardware).train()
         if self.config.freeze_bn:
             freeze_batch_norm(model)
+        transformer_layers = model.encoder_adapter.transformer_layers() if isinstance(model, Segmenter) else []
+        freeze_early_blocks(transformer_layers, self.config.frozen_blocks)
         self.statistics = RunningStatistics(model)
 
         self.network: Any = _Outputs(model)
@@ -80,7 +82,7 @@ class Learner:
 
         pretrained = model.pretrained_parameters()
         classifiers = model.classifiers().values()
-        self.optimizers = build_optimizers(model, self.config, pretrained, classifiers)
+        self.optimizers = build_optimizers(model, self.config, pretrained, classifiers, transformer_layers)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
         can_run_coarser = isinstance(model, Segmenter) and model.can_run_coarser()

@@ -10,6 +10,7 @@ from torch import nn
 
 from segkit.attention import AttentionBlock
 from segkit.core.errors import InputError
+from segkit.models.encoders.pretrained import load_pretrained_weights
 
 
 class Encoder:
@@ -20,6 +21,8 @@ class Encoder:
 
     can_run_coarser = False
     """Whether `coarser` applies."""
+    starts_with_image = False
+    """Whether the Segmenter puts the image itself before the network's maps, as `channels` and `strides` then do."""
 
     def __init__(
         self,
@@ -40,28 +43,38 @@ class Encoder:
     def needs_padding(self) -> bool:
         return self.side_multiple > 1 or self.min_side > 1
 
+    def reach_full_size(self) -> None:
+        """For a decoder that works at every stride down to 1. Its maps line up only if each halves evenly."""
+        self.starts_with_image = True
+        self.channels = (3, *self.channels)
+        self.strides = (1, *self.strides)
+        self.side_multiple = max(self.side_multiple, self.strides[-1])
+
     def padded_side(self, side: int) -> Any:
         """The least height or width, from `side` up, that the network takes. In an export, `side` is a symbol."""
         if self.side_multiple > 1:
             side = (side + self.side_multiple - 1) // self.side_multiple * self.side_multiple
         return torch.sym_max(side, self.min_side)
 
-    def load_pretrained(self, name: str, file: Path | None) -> None:
-        """Load the ImageNet weights in `file`, or with None download those of timm's `name`."""
-        raise NotImplementedError
+    def load_pretrained(self, name: str, source: Path | None) -> None:
+        """Load the weights in a file or folder, or with None download those of `name`."""
+        load_pretrained_weights(self.network, name, source)
 
-    def layer_groups(self) -> list[set[nn.Parameter]]:
-        """The pretrained parameters, from input to output, in groups that may each have a learning rate.
-
-        A convolutional network is one group. Attention that was inserted into it is new, and so is in none.
-        """
+    def pretrained_parameters(self) -> set[nn.Parameter]:
+        """Attention that was inserted into the network is new, and so is not among them."""
         inserted = (module for module in self.network.modules() if isinstance(module, AttentionBlock))
         new_parameters = {parameter for block in inserted for parameter in block.parameters()}
-        return [set(self.network.parameters()) - new_parameters]
+        return set(self.network.parameters()) - new_parameters
+
+    def transformer_layers(self) -> list[set[nn.Parameter]]:
+        """The parameters of a transformer's embedding and of each block, which get learning rates of their own."""
+        return []
 
     def checkpoint_activations(self) -> None:
         """From now on, keep only each block's input for the backward pass, which computes the rest again."""
-        raise _needs_a_resnet("train.checkpoint_activations")
+        raise InputError(
+            "train.checkpoint_activations needs a ResNet or a plain ViT. Set it to false."
+        )
 
     def coarser(self) -> AbstractContextManager[None]:
         """Inside this context the same weights run at twice the output stride."""

@@ -1,4 +1,4 @@
-"""A timm network as segmentation-models-pytorch wraps it for its decoders."""
+"""An encoder as segmentation-models-pytorch builds it for its decoders: its own, or timm's in a wrapper."""
 
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,10 @@ class SmpEncoder(Encoder):
         channels = network.out_channels
         strides = [min(2**level, network.output_stride) for level in range(len(channels))]
         super().__init__(network, channels, strides, side_multiple=SIDE_MULTIPLE, min_side=min_side)
-        self.inner = encoder_for(network.model)
+        self.inner = encoder_for(network.model) if hasattr(network, "model") else Encoder(network, channels, strides)
 
-    def load_pretrained(self, name: str, file: Path | None) -> None:
-        self.inner.load_pretrained(name, file)
+    def load_pretrained(self, name: str, source: Path | None) -> None:
+        self.inner.load_pretrained(name, source)
 
     def checkpoint_activations(self) -> None:
         self.inner.checkpoint_activations()

@@ -1,13 +1,16 @@
 """Any network of timm's that returns feature maps."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import timm
 
 from segkit.core.errors import InputError
 from segkit.models.encoders.base import Encoder
-from segkit.models.encoders.pretrained import load_imagenet_weights
+
+CANNOT_BUILD = (TypeError, AssertionError, RuntimeError, ValueError, IndexError)
+"""timm and smp have no one type of error for a network that cannot be built as it was asked."""
 
 
 class TimmEncoder(Encoder):
@@ -16,20 +19,28 @@ class TimmEncoder(Encoder):
         # A network that cuts its input into patches needs at least one.
         super().__init__(network, network.feature_info.channels(), strides, min_side=strides[-1])
 
-    def load_pretrained(self, name: str, file: Path | None) -> None:
-        load_imagenet_weights(self.network, name, file)
-
 
 def dilated_network(name: str, output_stride: int, feature_maps: int) -> Any:
-    """timm's network with random weights, returning the results of its last `feature_maps` stages."""
+    """timm's network with random weights, returning its last `feature_maps` stages. None if it cannot dilate."""
     stages = tuple(range(-feature_maps, 0))
     try:
         network: Any = timm.create_model(name, features_only=True, output_stride=output_stride, out_indices=stages)
-    except (TypeError, AssertionError, RuntimeError, ValueError, IndexError):  # how timm says that it cannot
-        network = None
-    if network is None or network.feature_info.reduction()[-1] != output_stride:
+    except CANNOT_BUILD:
+        return None
+    strides = network.feature_info.reduction()
+    return network if strides[-1] == output_stride and len(strides) == feature_maps else None
+
+
+def any_size_options(name: str) -> dict[str, bool]:
+    """timm builds a Swin for one size of image, unless told otherwise."""
+    return {"strict_img_size": False} if name.startswith("swin") else {}
+
+
+@contextmanager
+def encoder_error(key: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except CANNOT_BUILD as error:
         raise InputError(
-            f"model.encoder: '{name}' cannot dilate to output stride {output_stride}. "
-            "Choose one that can, such as resnet50, convnext_tiny or efficientnet_b0."
-        )
-    return network
+            f"{key}: '{name}' gives no feature maps that fit ({error}). Try resnet50."
+        ) from error
