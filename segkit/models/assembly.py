@@ -26,14 +26,14 @@ class Parts(NamedTuple):
     aux: nn.Sequential | None = None
 
 
-def build_parts(config: ModelConfig, classes: int) -> Parts:
+def build_parts(config: ModelConfig, classes: int, bands: int) -> Parts:
     """The order in which layers are made decides the weights that a seed gives them, so it must not change."""
     if decoder := smp_decoder(config.head):
         from segkit.models.baselines import build_baseline  # smp takes a second to import
 
         parts = Parts(*build_baseline(decoder, config.encoder, config.output_stride, classes))
     else:
-        encoder = _build_encoder(config)
+        encoder = _build_encoder(config, bands)
         head = _build_head(encoder.channels, classes, config)
         aux = auxiliary_head(encoder.channels[-2], classes, config.dropout) if config.aux else None
         parts = Parts(encoder, head, aux)
@@ -41,7 +41,7 @@ def build_parts(config: ModelConfig, classes: int) -> Parts:
     return parts
 
 
-def _build_encoder(config: ModelConfig) -> Encoder:
+def _build_encoder(config: ModelConfig, bands: int) -> Encoder:
     fine_maps = FINE_MAPS[config.detail]
     encoder: Encoder
     if is_plain_vit(config.encoder):
@@ -51,7 +51,7 @@ def _build_encoder(config: ModelConfig) -> Encoder:
     else:
         encoder = PyramidEncoder(config.encoder, config.output_stride, fine_maps + 2)
     if config.detail == "full":
-        encoder.reach_full_size()
+        encoder.reach_full_size(bands)
     return encoder
 
 

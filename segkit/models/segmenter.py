@@ -34,7 +34,7 @@ class Segmenter(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(bands, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(bands, 1, 1))
 
-        parts = build_parts(config, classes)
+        parts = build_parts(config, classes, bands)
         if bands != 3:  # after the ImageNet weights, which fit only RGB
             adapt_stems(parts.encoder.network, bands, config.encoder)
         self.encoder_adapter = parts.encoder

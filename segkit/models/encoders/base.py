@@ -43,10 +43,10 @@ class Encoder:
     def needs_padding(self) -> bool:
         return self.side_multiple > 1 or self.min_side > 1
 
-    def reach_full_size(self) -> None:
+    def reach_full_size(self, bands: int) -> None:
         """For a decoder that works at every stride down to 1. Its maps line up only if each halves evenly."""
         self.starts_with_image = True
-        self.channels = (3, *self.channels)
+        self.channels = (bands, *self.channels)
         self.strides = (1, *self.strides)
         self.side_multiple = max(self.side_multiple, self.strides[-1])
 
@@ -54,7 +54,8 @@ class Encoder:
         """The least height or width, from `side` up, that the network takes. In an export, `side` is a symbol."""
         if self.side_multiple > 1:
             side = (side + self.side_multiple - 1) // self.side_multiple * self.side_multiple
-        return torch.sym_max(side, self.min_side)
+        # A needless maximum would keep the exporter from simplifying every later size, which then takes it hours.
+        return torch.sym_max(side, self.min_side) if self.min_side > self.side_multiple else side
 
     def load_pretrained(self, name: str, source: Path | None) -> None:
         """Load the weights in a file or folder, or with None download those of `name`."""
