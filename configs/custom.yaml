@@ -8,10 +8,12 @@ model:
   pretrained: true
   output_stride: auto
   detail: auto
+  width: auto
   dropout: 0
 augment:
   scale: [0.75, 1.5]
   aimed_share: 0.6
+  turn: auto
 train:
   steps: auto
   batch_size: auto
@@ -19,6 +21,8 @@ train:
   optimizer: muon
   lr: 4e-4
   head_lr_multiplier: 7.5
+  frozen_blocks: auto
+  held_out_share: auto
   warmup: 0.03
   weight_decay: 0.01
   ema: 0.99

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from segkit.evaluation import evaluate
     from segkit.export import export_onnx
     from segkit.inference import load
+    from segkit.inference.command import predict
+    from segkit.io.frames import read_video
     from segkit.models import build_model
     from segkit.models.acceleration import accelerate
     from segkit.models.blocks import register_block
@@ -26,6 +28,8 @@ __all__ = [
     "export_onnx",
     "load",
     "load_config",
+    "predict",
+    "read_video",
     "register_block",
     "register_model",
     "train",
@@ -40,6 +44,8 @@ _HOMES = {
     "export_onnx": "export",
     "load": "inference",
     "load_config": "config",
+    "predict": "inference.command",
+    "read_video": "io.frames",
     "register_block": "models.blocks",
     "register_model": "models.own",
     "train": "training",

@@ -66,6 +66,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     add = command("train", "train a model", "recipe", "overrides", "--data", *_RUNS_A_MODEL)
     add("--out", metavar="DIR", help="the run's folder (default: a new one under runs/)")
     add("--resume", action="store_true", help="continue the run in that folder, or start it if it has no checkpoint")
+    add("--time", metavar="10m", help="take as many steps as fit in this time on this machine")
     add("--init", metavar="MODEL", help="start from this model's weights")
 
     add = command("ablate", "train variants over several seeds, and compare them", "recipe", "--data", *_RUNS_A_MODEL)

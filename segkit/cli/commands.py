@@ -20,12 +20,12 @@ def train(arguments: Namespace) -> None:
 
     continues_itself = arguments.resume and Run(Path(arguments.recipe)).exists()
     out = arguments.out or (arguments.recipe if continues_itself else None)
-    folder = training.train(
-        _config(arguments), out, resume=arguments.resume, init=arguments.init, **_hardware(arguments)
-    )
+    config = override(_config(arguments), {"train": _given(arguments, "time")})
+    run = Run(training.train(config, out, resume=arguments.resume, init=arguments.init, **_hardware(arguments)))
     if speaks():
-        print(format_scores(json.loads(Run(folder).scores.read_text())))
-    say(f"Those are the scores of the last weights. The run is in {folder}; open {Run(folder).report}")
+        print(format_scores(json.loads(run.scores.read_text())))
+    scored = "the weights that had not yet learnt from these images" if run.validated.exists() else "the last weights"
+    say(f"Those are the scores of {scored}. The run is in {run.folder}; open {run.report}")
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -76,7 +76,7 @@ def check(arguments: Namespace) -> None:
     if arguments.json:
         _show(json.dumps(findings.as_json()))
     if sheet:
-        from segkit.data.augmented_sheet import write_augmented_sheet
+        from segkit.training.augmented_sheet import write_augmented_sheet
 
         write_augmented_sheet(sheet, config, dataset, findings)
 

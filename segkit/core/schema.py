@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic import NonNegativeFloat as Weight
 from pydantic import PositiveInt as Count
 
+from segkit.core.durations import checked_duration
+
 
 def _as_list(value: Any) -> Any:
     """Let `a` and `a,b` stand for lists."""
@@ -147,6 +149,7 @@ class AugmentConfig(Section):
 
 class TrainConfig(Section):
     steps: Count = 40_000
+    time: Annotated[str, AfterValidator(checked_duration)] | None = None
     batch_size: Count = 8
     crop: Size = (512, 512)
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
@@ -162,6 +165,7 @@ class TrainConfig(Section):
     weight_decay: Weight = 5e-4
     start_at_prior: bool = True
     coarse_share: Share = 0.0
+    held_out_share: Share = 0.0
     ema: Share = 0.0
     freeze_bn: bool = False
     accumulate: Count = 1
@@ -242,7 +246,7 @@ INCIDENTAL_KEYS = {
 """These say where files lie, or how the work is done, and have no bearing on its result."""
 
 AUTO_KEYS = (
-    *("model.encoder", "model.head", "model.output_stride", "model.detail"),
-    *("data.zoom", "loss.class_balance", "test.tile"),
+    *("model.encoder", "model.head", "model.output_stride", "model.detail", "model.width"),
+    *("data.zoom", "augment.turn", "loss.class_balance", "test.tile", "train.frozen_blocks", "train.held_out_share"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

@@ -34,16 +34,20 @@ class _PerThread(threading.local):
 class Stream:
     """Item s is this process's share of the batch of step s, counting from 1."""
 
-    def __init__(self, samples: SampleCache, config: Config) -> None:
+    def __init__(self, samples: SampleCache, config: Config, held_out: int = 0, held_out_until: int = 0) -> None:
+        """The last `held_out` samples are drawn only after the step `held_out_until`."""
         self.samples, self.seed = samples, config.seed
+        self.held_out = held_out
+        self.joined_at = held_out_until * config.train.batch_size
         self.per_thread = _PerThread(config, samples.bands)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
         self.offsets = range(distributed.rank() * share, (distributed.rank() + 1) * share)
 
     def crop_at(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        epoch, index = divmod(position, len(self.samples))
-        image, mask = self.samples[_epoch_order(self.seed, epoch, len(self.samples))[index]]
+        count = len(self.samples) - (self.held_out if position < self.joined_at else 0)
+        epoch, index = divmod(position, count)
+        image, mask = self.samples[_epoch_order(self.seed, epoch, count)[index]]
         return self.per_thread.augmentation(image, mask, np.random.default_rng([self.seed, 1, position]))
 
     def __getitem__(self, step: int) -> Batch:

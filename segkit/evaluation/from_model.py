@@ -24,6 +24,7 @@ from segkit.inference.predictor import Predictor
 from segkit.io.card import Card
 from segkit.io.sources import ArraySource
 from segkit.runtime import distributed
+from segkit.runtime.console import say
 from segkit.runtime.threads import map_ahead
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def evaluate(
         overrides |= {f"test.{key}": value for key, value in protocol.items()}
     with distributed.process_group(opened.network.device):
         config, dataset, samples = _open_data(opened, card, overrides, data, split)
+        if card.has_learnt_from(dataset.held_out) and samples == dataset.samples(config.data.val_split):
+            opened = _before_learning_held_out(opened, device, precision)
         if len(dataset.labels) != len(card.spec.labels):
             raise InputError(
                 f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
@@ -77,6 +80,17 @@ def evaluate(
             keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
         tally = tally_predictions(Predictor(opened.network, spec), samples, dataset.labels, keep=keep)
         return summarise(tally, config, labels)
+
+
+def _before_learning_held_out(opened: OpenModel, device: str, precision: str) -> OpenModel:
+    if opened.run and opened.run.validated.is_file():
+        say(f"The model has learnt from its held-out images, so {opened.run.validated} is scored, which has not.")
+        return open_model(opened.run.validated, device, precision)
+    say(
+        "The model has learnt from its held-out images, so this is a score on training images, and flatters it. "
+        "For a fair one, give its run's folder, or other images."
+    )
+    return opened
 
 
 def _open_data(

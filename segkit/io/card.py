@@ -1,6 +1,7 @@
 """What travels with a model's tensors, in a weights file or an ONNX file, so that it needs no config beside it."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -27,12 +28,18 @@ class Card:
     """The training config as plain values. Prediction never reads it, so it may hold keys of a later segkit."""
     held_out: tuple[str, ...] = ()
     """Where the data had no validation split: hashes of the images that were set aside as one."""
+    learnt_held_out: bool = False
+    """Whether these weights were trained on those images in the end, and so cannot be scored on them."""
 
     @classmethod
     def of(cls, config: Config, labels: LabelSpace, held_out: tuple[str, ...] = (), **from_data: Any) -> Self:
         """`from_data` are the spec's fields that the training images decide, such as `bands`."""
         record = config.model_dump(mode="json", exclude=INCIDENTAL_KEYS)  # paths would tell of this machine
         return cls(ModelSpec.of(config, labels, **from_data), record, held_out)
+
+    def has_learnt_from(self, held_out: Collection[str]) -> bool:
+        """Whether any of the images that a dataset holds out, given by their hashes, trained these weights."""
+        return self.learnt_held_out and not set(self.held_out).isdisjoint(held_out)
 
     def data_config(self) -> DataConfig:
         """How the model's dataset was read."""
@@ -44,6 +51,7 @@ class Card:
             "spec": self.spec.as_json(),
             "config": self.record,
             "held_out": self.held_out,
+            "learnt_held_out": self.learnt_held_out,
         }
         return {KEY: json.dumps(card)}
 
@@ -55,7 +63,8 @@ class Card:
             stored = json.loads(metadata[KEY])
             require_known_version(stored["version"], source)
             stored = migrate_card(stored, stored["version"])
-            return cls(_parse(ModelSpec, stored["spec"], source), dict(stored["config"]), tuple(stored["held_out"]))
+            spec = _parse(ModelSpec, stored["spec"], source)
+            return cls(spec, dict(stored["config"]), tuple(stored["held_out"]), bool(stored.get("learnt_held_out")))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _damaged(source) from None
 

@@ -29,9 +29,10 @@ class Run:
 
     @classmethod
     def holding(cls, weights: Path) -> "Run | None":
-        """The run whose best or last weights these are."""
+        """The run whose weights these are."""
         run = cls(weights.parent)
-        return run if weights in (run.best, run.last) and run.config.is_file() and run._has_heading() else None
+        is_named_so = weights in (run.best, run.last, run.validated)
+        return run if is_named_so and run.config.is_file() and run._has_heading() else None
 
     @property
     def config(self) -> Path:
@@ -48,6 +49,11 @@ class Run:
     @property
     def last(self) -> Path:
         return self.folder / "last.safetensors"
+
+    @property
+    def validated(self) -> Path:
+        """Only in a run that ends by learning from its held-out images: the weights from just before that."""
+        return self.folder / "validated.safetensors"
 
     @property
     def state(self) -> Path:

@@ -15,6 +15,8 @@ from segkit.models.assembly import build_parts
 from segkit.models.encoders.pretrained import check_name, normalisation
 from segkit.models.stems import adapt_stems
 
+ODD_SIZE = (70, 100)
+
 
 class Segmenter(nn.Module):
     """Floats in about 0..1, [B,bands,H,W] of any size, to logits [B,K,H,W]."""
@@ -74,6 +76,22 @@ class Segmenter(nn.Module):
             stride = int(padded_side // output_side)
             kept.append((image_side + stride - 1) // stride)
         return output[:, :, : kept[0], : kept[1]]
+
+    @torch.no_grad()
+    def require_any_size(self) -> None:
+        """Some of timm's networks take only the size of image that they were made for, which shows only on a try."""
+        was_training = self.training
+        try:
+            self.eval().outputs(torch.zeros(1, self.bands, *ODD_SIZE))
+        except (AssertionError, RuntimeError) as error:
+            if blocks.is_registered(self.config.head):  # the fault may be in the user's block, and they need its trace
+                raise
+            raise InputError(
+                f"model.encoder: '{self.config.encoder}' does not take images of any size ({error}). Choose one that "
+                "does, such as resnet50, swin_tiny_patch4_window7_224 or vit_small_patch14_reg4_dinov2."
+            ) from error
+        finally:
+            self.train(was_training)
 
     def classifiers(self) -> dict[str, nn.Conv2d]:
         """By name, the layers with one output for each class."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from segkit.config import dump_config
@@ -43,7 +44,7 @@ class TrainingLoop:
         with ExitStack() as stack:
             logged = distributed.on_first(lambda: self._open(done, stack))
             if saved and logged < done:
-                distributed.on_first(lambda: save_weights(self.run.last, self.learner.result, self.plan.card))
+                distributed.on_first(lambda: self._save_weights(self.run.last, done))
                 self._finish_step(saved)
             steps = range(done + 1, self.config.steps + 1)
             self._train(steps, self._batches(steps, stack), seconds=saved["seconds"] if saved else 0.0)
@@ -63,7 +64,8 @@ class TrainingLoop:
                     self._say_how_long(step, step_seconds)
                 advance(f"loss {smoothed_loss or 0:.3f}")
                 stopping = distributed.on_any(self.stop_requested(), self.hardware.device)
-                if stopping or self._validates(step) or step % self.config.checkpoint_every == 0:
+                is_due = step % self.config.checkpoint_every == 0 or step == self.config.steps
+                if stopping or is_due or self._validates(step):
                     distributed.on_first(partial(self._save_state, record))
                 if stopping:
                     self._stop(step)
@@ -84,8 +86,9 @@ class TrainingLoop:
 
     def _batches(self, steps: range, stack: ExitStack) -> Iterator[Batch]:
         plan, data = self.plan, self.plan.config.data
-        samples = SampleCache(plan.training, plan.sizes, plan.labels, budget_for(data), plan.card.spec.bands)
-        stream = Stream(stack.enter_context(closing(samples)), plan.config)
+        joining = plan.validation if plan.last_validated_step < self.config.steps else []
+        samples = SampleCache(plan.training + joining, plan.sizes, plan.labels, budget_for(data), plan.card.spec.bands)
+        stream = Stream(stack.enter_context(closing(samples)), plan.config, len(joining), plan.last_validated_step)
         return stack.enter_context(closing(stream.batches(steps, data.workers, self.hardware.device)))
 
     def _say_how_long(self, step: int, seconds: float) -> None:
@@ -94,7 +97,8 @@ class TrainingLoop:
         say(f"It will take about {duration(left)}, and validation on top.")
 
     def _validates(self, step: int) -> bool:
-        return step % self.config.validate_every == 0 or step == self.config.steps
+        last = self.plan.last_validated_step
+        return step == last or (step < last and step % self.config.validate_every == 0)
 
     def _save_state(self, record: dict[str, Any]) -> None:
         if not all(tensor.isfinite().all() for tensor in float_state(self.learner.model)):
@@ -102,7 +106,10 @@ class TrainingLoop:
                 f"Step {record['step']} made weights that are not finite, so none were saved. Lower train.lr."
             )
         State(record, self.plan.fingerprints[0], self.learner.state_dict()).save(self.run)
-        save_weights(self.run.last, self.learner.result, self.plan.card)
+        self._save_weights(self.run.last, record["step"])
+
+    def _save_weights(self, path: Path, step: int) -> None:
+        save_weights(path, self.learner.result, self.plan.card_at(step))
 
     def _stop(self, step: int) -> None:
         raise Interrupted(f"Stopped, and saved at step {step}. Continue with --resume --out {self.run.folder}")
@@ -115,11 +122,19 @@ class TrainingLoop:
                 if self.stop_requested():  # the step is saved, and a scheduler will not wait for a whole split
                     self._stop(step)
 
-            final_in = self.run if step == self.config.steps else None
+            final_in = self.run if step == self.plan.last_validated_step else None
             scores = validate(self.learner.result, self.plan, self.hardware, final_in, after_image)
             record = record | {key: scores[key] for key in ("miou", "pixel_accuracy")}
             say(f"Step {step}: mIoU {percent(scores['miou'])}, pixel accuracy {percent(scores['pixel_accuracy'])}")
         if distributed.rank() == 0:
-            if self.journal.is_best(record):
-                save_weights(self.run.best, self.learner.result, self.plan.card)
+            self._keep_weights(record)
             self.journal.write(record)
+
+    def _keep_weights(self, record: dict[str, Any]) -> None:
+        """Weights that have learnt from the held-out images too have no score, and are taken to be the best."""
+        step, last_validated = record["step"], self.plan.last_validated_step
+        if step == last_validated < self.config.steps:
+            self._save_weights(self.run.validated, step)
+            say(f"The {len(self.plan.validation):,} held-out images now join the training, so that score is the last.")
+        if self.journal.is_best(record) or step == self.config.steps > last_validated:
+            self._save_weights(self.run.best, step)

@@ -1,7 +1,9 @@
 """All that is settled, and all that can be refused, before the first step."""
 
+import copy
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,20 +20,22 @@ from segkit.core.spec import ModelSpec
 from segkit.data.check import Findings, check_dataset, describe
 from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import data_root, open_dataset
-from segkit.data.defaults import pick_defaults
 from segkit.data.sample import Sample
 from segkit.data.sides import with_sides_checked
 from segkit.data.trained import Trained
 from segkit.evaluation.scores import scored_classes
-from segkit.io.card import Card
-from segkit.models import own
+from segkit.io.card import Card, read_card
+from segkit.io.runs import Run
+from segkit.models import Segmenter, own
 from segkit.models.fine_tuning import initialise_from
 from segkit.runtime import distributed
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
+from segkit.training.defaults import pick_defaults
 from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
 from segkit.training.own_parts import OwnParts
+from segkit.training.time_limit import seconds_a_step, with_steps_that_fit
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Plan:
     training: list[Sample]
     validation: list[Sample]
     sizes: dict[str, tuple[int, int]]
-    """Of each training image, by its key."""
+    """Of each image, by its key."""
     pixels: np.ndarray
     """Of each class, in the training split."""
     fingerprints: tuple[str, ...]
@@ -50,11 +54,22 @@ class Plan:
     class_weights: torch.Tensor
     draw_contact_sheet: Callable[[], np.ndarray]
 
+    @property
+    def last_validated_step(self) -> int:
+        """After this step the held-out images are trained on too, and so can no longer score the model."""
+        train = self.config.train
+        joined_steps = round(train.held_out_share * train.steps) if self.card.held_out else 0
+        return max(train.steps - joined_steps, 1)
+
+    def card_at(self, step: int) -> Card:
+        return replace(self.card, learnt_held_out=step > self.last_validated_step)
+
 
 def make_plan(
     config: Config, parts: OwnParts, hardware: Hardware, resumed: Trained | None = None, begun: ModelSpec | None = None
 ) -> Plan:
     """`resumed` and `begun` tell of a run that continues: its reading of the data, and its model."""
+    started = time.monotonic()
     if parts.model is None:
         own.check_model(config.model)  # reading the data can take minutes, so first what needs no data
     dataset = parts.open_dataset(config)
@@ -77,10 +92,18 @@ def make_plan(
     if unseen := [name for name, count in zip(labels.names, pixels, strict=True) if not count]:
         say(f"Never seen in training: {first_few(unseen)}.")
     from_data = _kept_from(begun) if begun else _learnt_from(findings, config, parts)
-    config = pick_defaults(config, findings, hardware)
     if not resumed:
         config = with_sides_checked(config, findings)
+    must_fit_time = config.train.time and "train.steps" in config.auto
+    config = pick_defaults(config, findings, hardware, is_own_model=parts.model is not None)
     _check_batch(config)
+    sizes = {key: size for survey in findings.surveys.values() for key, size in survey.sizes.items()}
+    if must_fit_time:
+        bands = from_data["bands"].count
+        stand_in = copy.deepcopy(parts.model) if parts.model else _build(config, len(labels), bands, pretrained=False)
+        step_seconds = seconds_a_step(stand_in, len(labels), bands, config, hardware)
+        validated_sizes = [sizes[sample.key] for sample in validation]
+        config = with_steps_that_fit(config, step_seconds, validated_sizes, spent=time.monotonic() - started)
     scored_classes(config, labels)
     # A resumed run keeps the table that it began with, though the folder may now number the same classes otherwise.
     card = Card.of(config, resumed.labels if resumed else labels, dataset.held_out, **from_data)
@@ -89,7 +112,7 @@ def make_plan(
         labels,
         training,
         validation,
-        findings.surveys[splits[0]].sizes,
+        sizes,
         pixels,
         fingerprints(training, findings, card.spec.labels),
         card,
@@ -133,14 +156,34 @@ def _check_batch(config: Config) -> None:
 
 def starting_model(plan: Plan, init: Path | None, hardware: Hardware, resuming: bool) -> own.Model:
     """ImageNet weights are fetched only where nothing will replace them."""
-    config = plan.config.model.model_copy(update={"pretrained": False}) if init or resuming else plan.config.model
     hardware.seed(plan.config.seed)
-    model = own.build(config, len(plan.labels), plan.card.spec.bands.count)
+    model = _build(plan.config, len(plan.labels), plan.card.spec.bands.count, pretrained=not (init or resuming))
     if plan.config.train.start_at_prior:
         _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:
-        initialise_from(model, plan.labels, init)
+        initialise_from(model, plan.labels, _without_held_out(init, plan.card.held_out))
     return model
+
+
+def _build(config: Config, classes: int, bands: int, pretrained: bool) -> own.Model:
+    architecture = config.model if pretrained else config.model.model_copy(update={"pretrained": False})
+    model = own.build(architecture, classes, bands)
+    if isinstance(model, Segmenter):
+        model.require_any_size()
+    return model
+
+
+def _without_held_out(weights: Path, held_out: tuple[str, ...]) -> Path:
+    """Weights to start from that have not learnt from the images that will score this run."""
+    if not read_card(weights).has_learnt_from(held_out):
+        return weights
+    run = Run.holding(weights)
+    if not (run and run.validated.is_file()):
+        raise InputError(
+            f"{weights} has learnt from the images that this run holds out, which would flatter its score. Give --init "
+            "the folder of its run, or add a validation split of new images to the data."
+        )
+    return run.validated
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from segkit.config import Config
+from segkit.config import Config, override
 from segkit.core.errors import InputError, out_of_resources
 from segkit.core.spec import ModelSpec
 from segkit.data.own import Pairs
@@ -20,6 +20,7 @@ from segkit.models.own import Model
 from segkit.models.wrapper import OwnModel
 from segkit.runtime import distributed
 from segkit.runtime.device import Hardware
+from segkit.runtime.stopping import stop_requests
 from segkit.training.loop import TrainingLoop
 from segkit.training.losses import Loss
 from segkit.training.objectives import Criterion, Supervised
@@ -28,7 +29,6 @@ from segkit.training.own_parts import OwnParts
 from segkit.training.plan import Plan, make_plan, starting_model
 from segkit.training.resume import State, continued_config
 from segkit.training.step import Learner
-from segkit.training.stopping import stop_requests
 from segkit.views.report import write_report
 
 _LESS_MEMORY = (
@@ -82,6 +82,8 @@ def train(
         stack.enter_context(hardware.own_random_state())
         parts = OwnParts(model, loss, data)
         config = parts.named_in(config)
+        if config.train.time:  # the steps are then measured, or taken from the run that continues
+            config = override(config, {"train.steps": "auto", "train.validate_every": "auto"})
         run = Run(Path(out).expanduser() if out else distributed.on_first(lambda: default_folder(config.name, resume)))
         distributed.on_first(lambda: stack.enter_context(run.claim(resume)))
         init_weights = locate_on_each_machine(init) if init else None

@@ -73,9 +73,7 @@ class Encoder:
 
     def checkpoint_activations(self) -> None:
         """From now on, keep only each block's input for the backward pass, which computes the rest again."""
-        raise InputError(
-            "train.checkpoint_activations needs a ResNet or a plain ViT. Set it to false."
-        )
+        raise InputError("train.checkpoint_activations needs a ResNet or a plain ViT. Set it to false.")
 
     def coarser(self) -> AbstractContextManager[None]:
         """Inside this context the same weights run at twice the output stride."""

@@ -41,6 +41,4 @@ def encoder_error(key: str, name: str) -> Iterator[None]:
     try:
         yield
     except CANNOT_BUILD as error:
-        raise InputError(
-            f"{key}: '{name}' gives no feature maps that fit ({error}). Try resnet50."
-        ) from error
+        raise InputError(f"{key}: '{name}' gives no feature maps that fit ({error}). Try resnet50.") from error

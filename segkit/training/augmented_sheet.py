@@ -8,17 +8,17 @@ from segkit.data.cache import SampleCache
 from segkit.data.check import Findings
 from segkit.data.contact_sheet import PAIRS, SIDE, sheet_of
 from segkit.data.dataset import Dataset
-from segkit.data.defaults import pick_defaults
 from segkit.data.loading import Stream
 from segkit.data.sides import with_sides_checked
 from segkit.io.files import write_atomically
 from segkit.io.images import encode_jpeg, encode_png
 from segkit.runtime.device import Hardware
+from segkit.training.defaults import pick_defaults
 from segkit.views.drawing import shrink
 
 
 def write_augmented_sheet(path: Path, config: Config, dataset: Dataset, findings: Findings) -> None:
-    config = with_sides_checked(pick_defaults(config, findings, Hardware.choose()), findings)
+    config = pick_defaults(with_sides_checked(config, findings), findings, Hardware.choose())
     split = config.data.train_split
     bands = findings.bands
     assert bands, "the check stops on images that share no bands"
