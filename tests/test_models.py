@@ -152,8 +152,8 @@ def test_other_encoders_dilate_and_load(encoder, tmp_path):
     ("options", "message"),
     [
         ({"encoder": "resnet5o"}, "Did you mean 'resnet50"),
-        ({"encoder": "hf-hub:someone/model"}, "timm has no"),
-        ({"encoder": "vit_tiny_patch16_224"}, "cannot dilate"),
+        ({"encoder": "hf-hub:someone/model"}, "timm and smp have no"),
+        ({"encoder": "convnext_atto", "detail": "full"}, "no feature map at stride 2"),
         ({"head": "ccnett"}, "Did you mean 'ccnet'"),
         ({"encoder": "regnetx_002", "encoder_gate": "se"}, "model.encoder_gate needs a ResNet"),
         ({"encoder": "resnet18", "multi_grid": [4, 8, 16]}, "has 2 blocks"),

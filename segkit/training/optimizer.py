@@ -48,8 +48,6 @@ def build_optimizers(
             optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return {"optimizer": optimizer}
     wide = _wide_weights(model, classifiers) if config.optimizer == "muon" else set()
-    if not __import__("os").environ.get("VIT_MUON"):
-        wide = wide.difference(*transformer_layers)
     for_muon = grouped(parameter for parameter in model.parameters() if parameter in wide)
     for_adamw = grouped(parameter for parameter in model.parameters() if parameter not in wide)
     adamw = torch.optim.AdamW(for_adamw, config.lr, betas=(config.momentum, 0.999), fused=True)
