@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import tifffile
-from generated import TINY
+from generated import TINY, save
 from maps import dataset_of, samples_of
 from scenes import COLORS, SIDE, at_once, check, counts, offered, pairs, scene
 
 import segkit
+from segkit.data.check import check_dataset
 from segkit.evaluation import score
+from segkit.training.fingerprint import fingerprints
 
 PAGE = [1864, 240, 200]
 
@@ -136,3 +138,16 @@ def test_images_with_different_bands_stop_the_check(tmp_path):
     )
     (problem,) = check(tmp_path)["problems"]
     assert problem["kind"] == "mixed images" and "3.tif has 9 bands" in problem["message"]
+
+
+def test_a_run_of_format_1_knows_its_16_bit_images_again_by_their_high_bytes(tmp_path):
+    def old_fingerprint(folder, convert):
+        for number, split in enumerate(["train", "train", "val"]):
+            photo, mask = scene(number)
+            write_stack(folder / f"{split}/{number}.tif", [convert(photo.astype(np.uint16) * 300), convert(0 * photo)])
+            save(folder / f"{split}/{number}_mask.png", mask)
+        dataset = dataset_of(folder, "data.pages=first", "data.window=0", "data.georeferenced=false")
+        return fingerprints(dataset.samples("train"), check_dataset(dataset, ["train", "val"]), dataset.labels)[1]
+
+    deep = old_fingerprint(tmp_path / "deep", lambda values: values.astype(np.uint16))
+    assert deep == old_fingerprint(tmp_path / "bytes", lambda values: (values.astype(int) >> 8).astype(np.uint8))

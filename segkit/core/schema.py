@@ -88,11 +88,6 @@ class DataConfig(Section):
     inferred: dict[str, str] = {}
     """In a run's config: the keys that were found and not given, each with a checksum of its value."""
 
-    @property
-    def reads_plain_pictures(self) -> bool:
-        """Each file is one whole picture with no place on the earth, as all were to release 0.1."""
-        return (self.pages, self.window, self.georeferenced) == ("first", 0, False)
-
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
         for key in (*FOLDER_KEYS, "val_share"):

@@ -26,7 +26,7 @@ def fingerprints(training: Sequence[Sample], findings: Findings, labels: LabelSp
 def _contents_in_0_1(findings: Findings, split: str) -> Iterator[str]:
     """That release hashed every image as 8-bit RGB. Other kinds are read again, but only where a run may be its."""
     found = findings.surveys[split]
-    may_be_its_run = findings.dataset.config.reads_plain_pictures
+    may_be_its_run = findings.dataset.config.pages == "first"  # which the migration of its config sets
     for sample in findings.dataset.samples(split):
         content, values = found.contents[sample.key], found.values[sample.key]
         if may_be_its_run and not (values.dtype == "uint8" and values.count in (1, 3)):

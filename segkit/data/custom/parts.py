@@ -30,11 +30,13 @@ def divide_into_parts(
     listing: Listing, config: DataConfig, trained: Trained | None, inspector: Inspector
 ) -> int | None:
     """Replace each of the listing's stacks and scenes with its parts. Returns `data.window`, as given or proposed."""
-    if config.reads_plain_pictures:
-        return 0
     labelled = [sample for members in listing.splits.values() for sample in members]
     unmasked = [sample for members in listing.unmasked.values() for sample in members]
     headers = _headers(labelled, unmasked, config, inspector)
+    if config.pages == "first":
+        if stacks := [path for path, header in headers.items() if header.pages > 1]:
+            listing.notes.append(f"By data.pages, only the first page counts of {first_few(stacks, 3)}")
+        headers = {path: header._replace(pages=1) for path, header in headers.items()}
     for splits in (listing.splits, listing.unmasked):
         for split, members in splits.items():
             splits[split] = [_described(sample, headers) for sample in members]
@@ -73,8 +75,6 @@ def _headers(
     readable: dict[Path | None, Header] = {path: header for path, header in found if isinstance(header, Header)}
     if config.georeferenced is False:
         readable = {path: header.without_georeferencing() for path, header in readable.items()}
-    if config.pages == "first":
-        readable = {path: header._replace(pages=1) for path, header in readable.items()}
     return readable
 
 

@@ -23,9 +23,14 @@ def recorded(given: DataConfig, resolved: DataConfig) -> DataConfig:
 
 def as_given(config: DataConfig, keys: tuple[str, ...] = (*FOLDER_KEYS, "ignore")) -> DataConfig:
     """With the inferred ones of these keys unset."""
-    unset = [key for key in keys if config.inferred.get(key) == _checksum(config, key)]
+    unset = [key for key in keys if _is_inferred(config, key)]
     inferred = {key: checksum for key, checksum in config.inferred.items() if key not in keys}
     return with_keys(config, dict.fromkeys(unset) | {"inferred": inferred})
+
+
+def _is_inferred(config: DataConfig, key: str) -> bool:
+    """The migration of an earlier format states the value that it gave a key, in place of a checksum."""
+    return config.inferred.get(key) in (_checksum(config, key), f"was {getattr(config, key)}")
 
 
 def _checksum(config: DataConfig, key: str) -> str:
