@@ -191,3 +191,11 @@ def test_a_full_disk_is_reported(tmp_path):
             sys.exit(error.errno)"""
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "a.tif"]).returncode == errno.ENOSPC
     assert not list(tmp_path.iterdir())
+
+
+def test_the_cache_is_bounded_but_holds_a_row_of_blocks(tmp_path, monkeypatch):
+    monkeypatch.delenv("GDAL_CACHEMAX", raising=False)
+    layout = {"tiled": True, "blockxsize": 512, "blockysize": 512, "sparse_ok": True, **UTM}
+    rasterio.open(tmp_path / "a.tif", "w", "GTiff", 30_000, 600, 8, dtype="uint16", **layout).close()
+    with GeoTiff(tmp_path / "a.tif"):
+        assert 30_000 * 512 * 16 < rasterio.env.get_gdal_config("GDAL_CACHEMAX") < 400e6

@@ -1,9 +1,7 @@
 """From what a caller gives as an image to the Source that a network reads."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Self, cast
 
@@ -20,15 +18,14 @@ PATCHES_A_SIDE = 8
 PATCH = (64, 64)
 
 
-def open_pages(image: "ImageLike | Source") -> Iterator[Source]:
-    """One Source, or one for each page of a stack. The first is decoded now, and the others as they are needed."""
+def open_pages(image: "ImageLike | Source") -> list[Source]:
+    """One Source, or one for each page of a stack."""
     if isinstance(image, Source):
-        return iter([image])
+        return [image]
     path = Path(image).expanduser() if isinstance(image, str | os.PathLike) else None
     if path and is_georeferenced(path):
-        return iter([GeoTiff(path)])
-    pages = (ArraySource(pixels, name=str(path or UNNAMED)) for pixels in read_pages(image))
-    return chain([next(pages)], pages)
+        return [GeoTiff(path)]
+    return [ArraySource(pixels, name=str(path or UNNAMED)) for pixels in read_pages(image)]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """A model with its classes and its test protocol. Validation, `evaluate` and `predict` all go through it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from segkit.views.notebook import Mask
 ALWAYS_WHOLE = 1024 * 2048
 """An image of up to this many pixels is not cut into tiles, unless it is much larger than the training images."""
 FEWEST_ROWS_A_BAND = 8
+
+Page = TypeVar("Page", bound=Source)
 
 
 class Predictor:
@@ -99,8 +102,8 @@ class Predictor:
     def attention(self, image: ImageLike, x: int, y: int) -> Attention:
         """Where the head looks from the pixel at column `x` and row `y`."""
         pages = open_pages(image)
-        source, chosen = next(self._prepare(pages))
-        if next(pages, None) is not None:
+        source, chosen = self._prepare(pages)[0]
+        if len(pages) > 1:
             self._say_once(f"{name_of(source.stored)} is a stack. This is its first page.")
         return attention_at(self, source, chosen.factor, x, y)
 
@@ -110,7 +113,7 @@ class Predictor:
         Returns:
             The `factor` by which the image is to be resized, and the `reason`, which is empty for a usual image.
         """
-        return choose_rescale(self.network, self.spec, FittedSource.of(next(open_pages(image)), self.spec))
+        return choose_rescale(self.network, self.spec, FittedSource.of(_middle(open_pages(image)), self.spec))
 
     def run(self, source: Source, mask: Sink, confidence: Sink | None = None, rescale: Rescale | None = None) -> None:
         """Segment pixels that are read by window, and write the results by window. Any size takes little memory.
@@ -121,7 +124,7 @@ class Predictor:
             confidence: The same, for the probability of each pixel's class from 1 to 255, with 0 for nodata.
             rescale: What `choose_rescale` gave, for this image or one like it. By default it is chosen now.
         """
-        self._write(*next(self._prepare([source], rescale)), mask, confidence)
+        self._write(*self._prepare([source], rescale)[0], mask, confidence)
 
     def classes(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
         """As `predict` for one image, but a plain array that keeps nothing for a notebook to show."""
@@ -140,21 +143,24 @@ class Predictor:
         is_unusual = usual is not None and is_much_larger(test_size, self.test_size(usual))
         return is_unusual or math.prod(test_size) > ALWAYS_WHOLE
 
-    def _prepare(self, pages: Iterable[Source], given: Rescale | None = None) -> Iterator[tuple[FittedSource, Rescale]]:
+    def _prepare(self, pages: list[Source], given: Rescale | None = None) -> list[tuple[FittedSource, Rescale]]:
         """Each page in the model's bands, with its scale. That is chosen once for all pages of one size."""
-        chosen: dict[Size, Rescale] = {}
-        for page in pages:
-            source = FittedSource.of(page, self.spec)
+        sources = [FittedSource.of(page, self.spec) for page in pages]
+        by_shape = defaultdict(list)
+        for source in sources:
             self._say_once(source.conversion.note)
-            if given is None and page.shape not in chosen:
-                chosen[page.shape] = choose_rescale(self.network, self.spec, source)
-                self._say_once(chosen[page.shape].reason)
-            yield source, given or chosen[page.shape]
+            by_shape[source.shape].append(source)
+        if given:
+            return [(source, given) for source in sources]
+        chosen = {shape: choose_rescale(self.network, self.spec, _middle(alike)) for shape, alike in by_shape.items()}
+        for rescale in chosen.values():
+            self._say_once(rescale.reason, prefix=f"{name_of(pages[0])}: ")
+        return [(source, chosen[source.shape]) for source in sources]
 
-    def _say_once(self, note: str) -> None:
+    def _say_once(self, note: str, prefix: str = "") -> None:
         if note and note not in self._said:
             self._said.add(note)
-            say(note)
+            say(prefix + note)
 
     def _mask(self, source: FittedSource, rescale: Rescale, confidence: Sink | None = None) -> np.ndarray:
         return Mask.of(self._classes(source, rescale, confidence), source, self.labels, self.spec.bands)
@@ -218,6 +224,11 @@ class Predictor:
         stride = self.protocol.stride or [round(side * (3 / 4 if is_tiled else 2 / 3)) for side in window]
         down, across = (Windows(size[axis], min(window[axis], size[axis]), stride[axis], is_tiled) for axis in (0, 1))
         return down, across
+
+
+def _middle(pages: list[Page]) -> Page:
+    """The ends of a stack are often empty or out of focus."""
+    return pages[len(pages) // 2]
 
 
 def _where(valid: np.ndarray | None, values: np.ndarray, nodata: int) -> np.ndarray:

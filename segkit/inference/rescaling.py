@@ -132,9 +132,8 @@ def _classes_of(network: Network, spec: ModelSpec, pixels: np.ndarray, size: Siz
 
 def _samples(source: Source, size: Size) -> list[np.ndarray]:
     """Windows from all over the source, but none that is blank, as nodata is."""
-    windows = spread_windows(source.shape, size, 2 * SAMPLES)
-    shuffled = (source.read_window(*windows[index]) for index in np.random.default_rng(0).permutation(len(windows)))
-    return list(islice((pixels for pixels in shuffled if (pixels != pixels[0, 0]).any()), SAMPLES))
+    candidates = (source.read_window(*window) for window in spread_windows(source.shape, size, 2 * SAMPLES))
+    return list(islice((pixels for pixels in candidates if (pixels != pixels[0, 0]).any()), SAMPLES))
 
 
 def _window_size(spec: ModelSpec) -> Size:

@@ -15,7 +15,8 @@ SEAM_CONTRAST = 1.5
 
 def find_grid(source: Source, picture_size: Size) -> Size | None:
     """The rows and columns of pictures of about this size, if straight seams show between them."""
-    rows, columns = (_count_along(source, axis, picture_size[axis]) for axis in (0, 1))
+    rows = _count_along(source, 0, picture_size[0])
+    columns = rows and _count_along(source, 1, picture_size[1])  # which is slow in a file compressed by rows
     return (rows, columns) if rows and columns and rows * columns > 1 else None
 
 

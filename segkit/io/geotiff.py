@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -18,11 +19,13 @@ import numpy as np
 from segkit.core.errors import InputError
 from segkit.core.labels import IGNORE, Color
 from segkit.core.resize import Size
+from segkit.io.sources import spread_windows
 
 BLOCK = 256
 """The side of a written file's tiles."""
-CACHE_BYTES = 128 << 20
-"""GDAL would keep decoded blocks in up to a twentieth of the machine's memory."""
+CACHE_BYTES = (128 << 20, 768 << 20)
+"""The least and the most for GDAL's decoded blocks, which would otherwise fill a twentieth of the machine's memory."""
+OPAQUE_VALUES = (1, 255, 32767, 65535)
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "RPCCoefficientTag")
@@ -63,9 +66,18 @@ def import_rasterio() -> ModuleType:
     import rasterio.warp
 
     if "GDAL_CACHEMAX" not in os.environ:
-        rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES[0])
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     return rasterio
+
+
+def _make_room_in_cache(dataset: Any) -> None:
+    """For a row of the file's blocks. With less, reading a few rows at a time decodes each block again and again."""
+    settings = import_rasterio().env
+    pixels = dataset.block_shapes[0][0] * dataset.width
+    wanted = min(3 * pixels * dataset.count * np.dtype(dataset.dtypes[0]).itemsize // 2, CACHE_BYTES[1])
+    if "GDAL_CACHEMAX" not in os.environ and wanted > settings.get_gdal_config("GDAL_CACHEMAX"):
+        settings.set_gdal_config("GDAL_CACHEMAX", wanted)
 
 
 def _open(path: Path, *, sidecars: bool) -> Any:
@@ -158,6 +170,7 @@ class GeoTiff:
                 self.nodata: float | None = described.nodata
             self._dataset = _open(self.path, sidecars=False)
             self._require_one_real_image()
+            _make_room_in_cache(self._dataset)
             self.tags: dict[str, str] = self._dataset.tags()
             kinds = [kind.name for kind in self._dataset.colorinterp]
             self.colors = self._color_table() if kinds[0] == "palette" else None
@@ -236,13 +249,11 @@ class GeoTiff:
         True transparency is opaque nearly wherever it is not clear."""
         if len(kinds) < 2 or kinds[-1] != "alpha":
             return None
-        height, width = self.shape
-        middles = [(height * eighth // 8, width * eighth // 8) for eighth in range(8)]
-        windows = [_window(slice(row, row + 64), slice(column, column + 64), self.shape) for row, column in middles]
-        sample = np.concatenate([self._dataset.read(len(kinds), window=window).ravel() for window in windows])
-        visible = sample[sample > 0]
-        opaque = np.isin(visible, (1, 255, 32767, 65535))
-        return len(kinds) if 2 * opaque.sum() >= visible.size else None
+        band = len(kinds)
+        patches = (self._read(band, *window) for window in spread_windows(self.shape, (64, 64), most_a_side=16))
+        visible = [patch[patch > 0] for patch in islice(filter(np.any, patches), 8)]
+        is_opaque = not visible or np.isin(np.concatenate(visible), OPAQUE_VALUES).mean() > 3 / 4
+        return band if is_opaque else None
 
 
 class GeoTiffSink:

@@ -1,5 +1,6 @@
 """Where pixels come from, and where results go, a window at a time. Tiling knows these, and no file format."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
@@ -134,7 +135,8 @@ def first_pixel(source: Source) -> np.ndarray:
 
 
 def spread_windows(shape: Size, size: Size, most_a_side: int) -> list[tuple[slice, slice]]:
-    """The rows and columns of windows that sample an image evenly, and do not overlap."""
+    """The rows and columns of windows that sample an image evenly, and do not overlap. They are shuffled, always
+    alike, so that the first few are a sample too."""
 
     def along(length: int, side: int) -> list[slice]:
         side = min(side, length)
@@ -142,7 +144,9 @@ def spread_windows(shape: Size, size: Size, most_a_side: int) -> list[tuple[slic
         starts = ((2 * number + 1) * length // (2 * count) - side // 2 for number in range(count))
         return [slice(start, start + side) for start in starts]
 
-    return list(product(along(shape[0], size[0]), along(shape[1], size[1])))
+    windows = list(product(along(shape[0], size[0]), along(shape[1], size[1])))
+    random.Random(0).shuffle(windows)
+    return windows
 
 
 def rescaled(source: Source, factor: float) -> Source:
