@@ -30,13 +30,37 @@ class Budget(NamedTuple):
     batch_size: int
     crop_side: int
     longest_side: int
-    steps_factor: int
-    """Times the square root of the number of crops that the images hold."""
-    steps_range: tuple[int, int]
+    resnet_steps: int
+    transformer_steps: int
+    """Both are for up to SMALL_SET images. A larger set gets more, up to `most_growth` times as many."""
+    most_growth: int
+    fewest_steps: int
 
 
-CPU = Budget("resnet18.tv_in1k", "vit_small_patch14_reg4_dinov2.lvd142m", 6, 4, 256, 1280, 65, (300, 1600))
-GPU = Budget("resnet50.tv_in1k", "vit_base_patch14_reg4_dinov2.lvd142m", 0, 8, 512, 2048, 400, (1000, 20_000))
+CPU = Budget(
+    resnet="resnet18.tv_in1k",
+    transformer="vit_small_patch14_reg4_dinov2.lvd142m",
+    frozen_blocks=6,
+    batch_size=4,
+    crop_side=256,
+    longest_side=1280,
+    resnet_steps=1100,
+    transformer_steps=700,
+    most_growth=2,
+    fewest_steps=300,
+)
+GPU = Budget(
+    resnet="resnet50.tv_in1k",
+    transformer="vit_base_patch14_reg4_dinov2.lvd142m",
+    frozen_blocks=0,
+    batch_size=8,
+    crop_side=512,
+    longest_side=2048,
+    resnet_steps=2000,
+    transformer_steps=2000,
+    most_growth=10,
+    fewest_steps=1000,
+)
 
 MASKS_MEASURED = 24
 DECODER_STRIDE = 4
@@ -48,7 +72,10 @@ KEPT_IOU = 0.94
 SHORTEST_LONG_SIDE = 320
 ZOOM_RANGE = (0.25, 2)
 ZOOM_LIKE_ONE = 0.1
-MOST_CROPS_AN_IMAGE = 4
+SMALL_SET = 150
+MOST_VISITS = 60
+"""How often training sees each pixel, at most. This shortens the run on a few small images."""
+CLASS_BALANCE = 0.3
 FEW_IMAGES = 400
 """With more, the held-out images are too small a part of the data to be worth learning from."""
 
@@ -146,18 +173,24 @@ class _Picker:
 
     def pick_schedule(self) -> None:
         parts = distributed.world_size() * self.config.train.accumulate
-        self.pick("train.batch_size", parts * max(math.ceil(self.budget.batch_size / parts), 2))
-        seen = fit_inside(self.typical_size, self.config.test.fit, self.value("data.zoom"))
-        crops_an_image = np.clip(math.prod(seen) / math.prod(self.value("train.crop")), 1, MOST_CROPS_AN_IMAGE)
-        wanted = self.budget.steps_factor * math.sqrt(self.images * crops_an_image)
-        steps = self.pick("train.steps", int(np.clip(round(wanted, -2), *self.budget.steps_range)))
+        batch_size = self.pick("train.batch_size", parts * max(math.ceil(self.budget.batch_size / parts), 2))
+        steps = self.pick("train.steps", self._steps(batch_size))
         self.pick("train.validate_every", max(math.ceil(steps / 3), 50))
         self.pick("train.checkpoint_every", 200 if steps < 5000 else 1000)
         # A module of the user's ends with the last weights, and they would go on to score it on the held-out images.
         joins = self.findings.dataset.held_out and self.images < FEW_IMAGES and not self.is_own_model
         self.pick("train.held_out_share", 0.333 if joins else 0)
 
+    def _steps(self, batch_size: int) -> int:
+        budget = self.budget
+        usual = budget.transformer_steps if is_plain_vit(self.value("model.encoder")) else budget.resnet_steps
+        affordable = usual * np.clip(self.images / SMALL_SET, 1, budget.most_growth)
+        seen = fit_inside(self.typical_size, self.config.test.fit, self.value("data.zoom"))
+        crops_an_image = max(math.prod(seen) / math.prod(self.value("train.crop")), 1)
+        useful = MOST_VISITS * self.images * crops_an_image / batch_size
+        return max(int(round(min(affordable, useful), -2)), budget.fewest_steps)
+
     def pick_loss(self) -> None:
         pixels = self.survey.pixels[:IGNORE]
         present = pixels[pixels > 0]
-        self.pick("loss.class_balance", 0.1 if present.max() > 3 * present.min() else 0.0)
+        self.pick("loss.class_balance", CLASS_BALANCE if present.max() > 3 * present.min() else 0.0)
