@@ -105,14 +105,15 @@ def test_a_mistyped_recipe_gets_the_nearest(cli):
 
 
 def test_every_shipped_recipe_is_what_its_name_says_and_prints_as_itself(cli):
-    assert len(shipped_recipes()) == 4 + 7 * 5
+    assert len(shipped_recipes()) == 7 + 7 * 5
     for name in shipped_recipes():
         config = load_config(name)
         assert name in cli("recipes")
         assert flatten(parse_config(read_yaml(cli("recipes", name), name), name)) == flatten(config)
         if "/" in name:
             depth = config.model.encoder.removeprefix("resnet").split(".")[0].rstrip("c")
-            assert name.removesuffix("_fast") == f"{config.data.format}/{config.model.head}_r{depth}"
+            encoder = "dinov2" if "dinov2" in config.model.encoder else f"r{depth}"
+            assert name.removesuffix("_fast") == f"{config.data.format}/{config.model.head}_{encoder}"
 
 
 @given(st.lists(st.sampled_from(["no", "null", "~", "1e3", "1", "#f00", "a: b"]) | st.text(min_size=1), min_size=1))

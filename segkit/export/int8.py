@@ -26,6 +26,7 @@ from segkit.inference.opening import FittedSource
 from segkit.io.card import Card
 from segkit.io.runs import Run
 from segkit.io.sources import WHOLE, ArraySource
+from segkit.models.encoders.vit import is_plain_vit
 from segkit.runtime.console import say
 
 CALIBRATION_IMAGES = 32
@@ -64,6 +65,8 @@ def quantise_and_compare(
                 reduce_range=True,  # 7-bit weights: with 8, sums saturate on processors without VNNI
                 extra_options={"CalibMovingAverage": True},
             )
+            if is_plain_vit(config.model.encoder):
+                _quantise_linear_layers(paths["int8"])
         quantised = onnx.load(paths["int8"])
         predictors["int8"] = load(paths["int8"])
 
@@ -76,6 +79,11 @@ def quantise_and_compare(
     in_turns = [[_seconds(predictor, image) for predictor in predictors.values()] for _ in range(TIMINGS)]
     measured["seconds_fp32"], measured["seconds_int8"] = map(statistics.median, zip(*in_turns, strict=True))
     return quantised, measured
+
+
+def _quantise_linear_layers(path: Path) -> None:
+    """In place. A transformer's activations have rare, large values, so their range is taken anew from each image."""
+    quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
 
 
 def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:

@@ -54,7 +54,7 @@ class Encoder:
         """The least height or width, from `side` up, that the network takes. In an export, `side` is a symbol."""
         if self.side_multiple > 1:
             side = (side + self.side_multiple - 1) // self.side_multiple * self.side_multiple
-        # A needless maximum would keep the exporter from simplifying every later size, which then takes it hours.
+        # A needless maximum would keep the exporter from simplifying the later sizes.
         return torch.sym_max(side, self.min_side) if self.min_side > self.side_multiple else side
 
     def load_pretrained(self, name: str, source: Path | None) -> None:
