@@ -76,7 +76,8 @@ def test_windows_tile_a_scene_and_any_that_are_held_out_keep_their_distance(heig
 def test_the_held_out_edge_is_one_that_shows_every_class(tmp_path):
     truth = TRUTH.copy()
     truth[96:][truth[96:] == 2] = 1
-    geotiff(tmp_path / "scene.tif", bands_for(truth)), geotiff(tmp_path / "labels.tif", truth)
+    geotiff(tmp_path / "scene.tif", bands_for(truth))
+    geotiff(tmp_path / "labels.tif", truth)
     assert all(min(row["splits"].values()) > 0 for row in at_once(tmp_path)["classes"])
 
 
@@ -100,7 +101,8 @@ def test_a_few_large_images_with_many_regions_are_scenes_and_photographs_stay_wh
         monkeypatch.setattr(scene_size, name, value)
     for number in range(count):
         truth = truth_of(*SIZE, number) if regions == "many" else truth_of(48, 48, number).repeat(6, 0).repeat(6, 1)
-        save(tmp_path / f"images/{number}.jpg", bands_for(truth)), save(tmp_path / f"masks/{number}.png", truth)
+        save(tmp_path / f"images/{number}.jpg", bands_for(truth))
+        save(tmp_path / f"masks/{number}.png", truth)
     dataset = dataset_of(tmp_path)
     assert dataset.survey("train").keeps_resolution == is_cut
     assert not {sample.image for sample in dataset.samples("train")} & {s.image for s in dataset.samples("val")}
@@ -113,10 +115,8 @@ def test_nodata_is_ignored_whatever_the_labels_say_there(tmp_path, dtype, fill, 
     pixels, labels = bands_for(TRUTH, 4, dtype), TRUTH.copy()
     is_outside = np.add(*np.indices(SIZE)) < 230
     pixels[is_outside], labels[:50, :50] = fill, 77
-    (
-        geotiff(tmp_path / "scene.tif", pixels, nodata=nodata, tiled=dtype == np.float32),
-        geotiff(tmp_path / "labels.tif", labels),
-    )
+    geotiff(tmp_path / "scene.tif", pixels, nodata=nodata, tiled=dtype == np.float32)
+    geotiff(tmp_path / "labels.tif", labels)
     dataset = dataset_of(tmp_path)
     require_truth(dataset, np.where(is_outside, IGNORE, TRUTH))
     for split in ("train", "val"):
@@ -164,7 +164,8 @@ def test_a_label_raster_in_another_crs_gives_each_pixel_the_label_at_its_centre(
 
 
 def test_a_label_raster_that_lies_elsewhere_or_has_another_size_stops(tmp_path):
-    geotiff(tmp_path / "scene.tif", PIXELS), geotiff(tmp_path / "labels.tif", TRUTH, left=5000)
+    geotiff(tmp_path / "scene.tif", PIXELS)
+    geotiff(tmp_path / "labels.tif", TRUTH, left=5000)
     assert "lies nowhere on" in check(tmp_path)["said"]
     require_truth(dataset_of(tmp_path, "data.georeferenced=false"), TRUTH)
     tifffile.imwrite(tmp_path / "labels.tif", TRUTH[::2, ::2])
@@ -201,3 +202,9 @@ def test_label_rasters_that_share_no_name_with_the_scenes_go_by_where_they_lie(t
     assert "east.tif has no mask" in check(tmp_path)["said"]
     geotiff(tmp_path / "map/more.tif", TRUTH[:, 150:], left=150)
     assert np.array_equal(labels("data.images={id}.tif", "data.masks=map/*.tif"), TRUTH[:96, :288])
+
+
+def test_a_label_raster_of_one_bit_is_read_by_window(tmp_path):
+    geotiff(tmp_path / "scene.tif", PIXELS)
+    geotiff(tmp_path / "labels.tif", np.uint8(TRUTH > 0), nbits=1)
+    require_truth(dataset_of(tmp_path), np.uint8(TRUTH > 0))

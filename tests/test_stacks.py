@@ -151,3 +151,10 @@ def test_a_run_of_format_1_knows_its_16_bit_images_again_by_their_high_bytes(tmp
 
     deep = old_fingerprint(tmp_path / "deep", lambda values: values.astype(np.uint16))
     assert deep == old_fingerprint(tmp_path / "bytes", lambda values: (values.astype(int) >> 8).astype(np.uint8))
+
+
+def test_one_labelled_stack_is_found_beside_one_for_testing(tmp_path):
+    photos, masks = zip(*map(scene, range(5)), strict=True)
+    for name, pages in {"train-volume": photos, "train-labels": masks, "test-volume": photos[::-1]}.items():
+        write_stack(tmp_path / f"{name}.tif", pages)
+    assert at_once(tmp_path)["splits"] == {"train": 3, "val": 1}

@@ -143,8 +143,8 @@ def mask_from_bands(bands: np.ndarray, colors: np.ndarray | None, description: s
     """From a TIFF's numbers, [H,W,C], with its colour table as [values,3] if it has one."""
     comment = _as_comment(description)
     if colors is not None and bands.dtype == np.uint8:
-        indices = np.arange(len(colors))
-        packed = colors.astype(np.int64) @ (1 << 16, 1 << 8, 1) | COLOR
+        indices = np.arange(256)
+        packed = np.resize(colors.astype(np.int64) @ (1 << 16, 1 << 8, 1) | COLOR, 256)  # a table of 1 bit has two
         return MaskFile(bands[..., 0], packed | IN_PALETTE | indices << INDEX_SHIFT, comment=comment)
     if bands.dtype == np.uint8 and bands.shape[2] in (2, 3, 4):
         return MaskFile(*_from_picture(Image.fromarray(np.ascontiguousarray(bands)), path), comment=comment)

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.io.headers import read_header
-from segkit.io.images import upright_size
+from segkit.io.headers import Header, read_header
+from segkit.io.images import page_count, upright_size
 from segkit.io.label_rasters import read_mask_window
 from segkit.io.masks import RAW_BITS, MaskFile, brightness_of, channels_of, is_tiff, read_mask_file
+from segkit.io.sources import spread_windows
 from segkit.io.windows import Window
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class Traits(NamedTuple):
     """It holds at most two values, perhaps with anti-aliased edges or JPEG noise."""
     top_value: int = 0
     """Of a binary mask. Any white is 255, and in an empty mask it is 0."""
+    pages: int = 1
 
     @property
     def is_small(self) -> bool:
@@ -45,9 +47,11 @@ class Traits(NamedTuple):
 
 def traits_of(path: Path) -> Traits:
     try:
-        mask, size = _glimpse_of(path)
+        header = read_header(path) if is_tiff(path) else None
+        mask = _glimpse_of(path, header)
     except InputError:
         return _traits_of_photo(path)
+    size, pages = (header.size, header.pages) if header else (mask.pixels.shape, 1)
     rows = mask.pixels[:: max(len(mask.pixels) // SAMPLED_ROWS, 1)]
     values, counts = np.unique(rows, return_counts=True)
     is_flat = rows[:, 1:] == rows[:, :-1]
@@ -67,28 +71,22 @@ def traits_of(path: Path) -> Traits:
     is_binary = len(values) <= 2 or (is_black_and_white and len(values) > 8)
     highest = int(raw.max()) if levels.max() else 0
     top_value = 255 if is_black_and_white else highest
-    return Traits(size, flatness, bool(is_mask), bool(is_binary), top_value)
+    return Traits(size, flatness, bool(is_mask), bool(is_binary), top_value, pages)
 
 
-def _glimpse_of(path: Path) -> tuple[MaskFile, tuple[int, ...]]:
-    """The picture as a mask, and its size. Of a stack, the middle page; of a large TIFF, patches from all over it."""
-    header = read_header(path) if is_tiff(path) else None
+def _glimpse_of(path: Path, header: Header | None) -> MaskFile:
+    """The picture as a mask. Of a stack, the middle page; of a large TIFF, patches from all over it."""
     if not (header and header.has_windows and math.prod(header.size) > SMALL):
-        mask = read_mask_file(path, header.pages // 2 if header else 0)
-        return mask, mask.pixels.shape
-    height, width = (min(side, PATCH) for side in header.size)
-    tops, lefts = (
-        np.linspace(0, side - patch, PATCHES_ON_A_SIDE, dtype=int).tolist()
-        for side, patch in zip(header.size, (height, width), strict=True)
-    )
-    patches = [read_mask_window(path, Window(top, left, top + height, left + width)) for top in tops for left in lefts]
-    return replace(patches[0], pixels=np.vstack([patch.pixels for patch in patches])), header.size
+        return read_mask_file(path, header.pages // 2 if header else 0)
+    windows = spread_windows(header.size, (PATCH, PATCH), PATCHES_ON_A_SIDE)
+    patches = [read_mask_window(path, Window(rows.start, cols.start, rows.stop, cols.stop)) for rows, cols in windows]
+    return replace(patches[0], pixels=np.vstack([patch.pixels for patch in patches]))
 
 
 def _traits_of_photo(path: Path) -> Traits:
     """For what cannot be read as a mask, such as a photo in 16-bit colour, or with many bands."""
     try:
-        return Traits(upright_size(path))
+        return Traits(upright_size(path), pages=page_count(path))
     except InputError:
         return Traits()
 

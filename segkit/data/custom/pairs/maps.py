@@ -57,6 +57,8 @@ def map_grid(folder: Folder, image: str) -> Grid:
 
 def describe_apart(folder: Folder, shapes: Sequence[Shape], image: str) -> str:
     figure, grid = shapes[0].geometry, map_grid(folder, image)
+    if figure.crs and not grid.crs:
+        return f"No shape of {figure.file} lies on {image}, which states no CRS. Set it: `gdal_edit -a_srs EPSG:CODE`."
     x, y = figure.rings[0][0]
     left, bottom, right, top = bounds_of(grid, figure.crs)
     return (

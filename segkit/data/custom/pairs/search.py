@@ -18,6 +18,7 @@ from segkit.data.custom.names import normalised_words, says_image, says_mask
 from segkit.data.custom.pairs.generalise import Example, Rule
 from segkit.data.custom.pairs.patterns import Pairing, Pattern, escape, pair
 from segkit.data.custom.pairs.similar import PathIndex
+from segkit.data.custom.scene_size import LARGE_SIDE
 from segkit.data.custom.traits import evenly_spaced
 from segkit.data.sample import has_same_shape
 from segkit.io.geotiff import is_georeferenced
@@ -180,15 +181,23 @@ class _Search:
         self.images.update(found.pairing.images)
 
     def _rule_from(self, example: Example, wildcards: tuple[bool, bool]) -> Found | None:
-        """The widest that is not ambiguous, if its pairs look right. A single pair must share a whole name."""
+        """The widest that is not ambiguous, if its pairs look right. A single pair needs more evidence."""
         is_by_whole_name = example.shares_whole_name and not any(wildcards)
         for rule in dict.fromkeys(example.rules(wildcards)):
             pairing = self._pair(rule)
             if not _is_ambiguous(pairing) and example.files in pairing.pairs():
-                has_support = len(pairing.masks) > 1 or is_by_whole_name or len(self.folder.pictures) <= 2
+                is_alone = len(self.folder.pictures) <= 2 or self._are_a_dataset(*example.files)
+                has_support = len(pairing.masks) > 1 or is_by_whole_name or is_alone
                 is_right = has_support and self._looks_right(pairing, is_by_whole_name)
                 return self._narrowed(rule, pairing) if is_right else None
         return None
+
+    def _are_a_dataset(self, image: str, mask: str) -> bool:
+        """One stack or large scene often is, beside others that have no labels. Its mask must fit it exactly."""
+        photo, labels = self.folder.traits(image), self.folder.traits(mask)
+        is_many_samples = labels.pages > 1 or max(labels.size, default=0) > LARGE_SIDE
+        is_named = says_mask(distinct_words(image, mask)[1])
+        return is_named and is_many_samples and (photo.size, photo.pages) == (labels.size, labels.pages)
 
     def _pair(self, rule: Rule) -> Pairing:
         return pair(self.folder, Pattern(rule.images, self.folder), Pattern(rule.masks, self.folder), self.labels)
