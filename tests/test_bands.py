@@ -24,6 +24,7 @@ from segkit.core.value_stats import value_stats
 from segkit.data.cache import SampleCache
 from segkit.data.sample import Sample
 from segkit.data.transforms import Augmentation
+from segkit.io.windows import Window
 from segkit.models.fine_tuning import initialise_from
 from segkit.models.stems import kernels_for
 
@@ -164,11 +165,13 @@ def test_only_colours_are_recoloured_and_nothing_is_clipped(count):
     assert not np.array_equal(crop[:32, :32], image)
 
 
-def test_the_cache_keeps_every_bit(tmp_path):
+@pytest.mark.parametrize("window", [None, Window.whole((17, 19))])
+def test_the_cache_keeps_every_bit(tmp_path, window):
     scenes, samples = [scene(number, (17, 19)) for number in range(3)], []
     for number, (pixels, mask) in enumerate(scenes):
         tifffile.imwrite(tmp_path / f"{number}.tif", pixels, **BANDS_LAST)
-        samples.append(Sample(str(number), tmp_path / f"{number}.tif", save(tmp_path / f"{number}.png", mask)))
+        files = tmp_path / f"{number}.tif", save(tmp_path / f"{number}.png", mask)
+        samples.append(Sample(str(number), *files, window=window))
     bands = Bands.of_fractions(5).model_copy(update={"dtype": "uint16", "high": (8192,) * 5})
     cache = SampleCache(samples, {sample.key: (17, 19) for sample in samples}, LabelSpace.numbered(2), 10**6, bands)
     for index in (0, 1, 2) * 2:

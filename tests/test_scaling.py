@@ -156,6 +156,10 @@ def test_the_rest_is_refused(trained_on, given, remedy):
 def test_the_remedies_work():
     scene = np.dstack([INFRARED, PHOTO[..., ::-1]]).astype(np.uint16) * 8
     assert np.array_equal(converted(PHOTOS, scene, numbers=(4, 3, 2), value_range=(0, 2040)), PHOTO)
+    unlike = TWELVE_BITS // np.uint16([1, 20, 3])
+    bands = learnt(unlike)
+    told = converted(bands, 16 * unlike, value_range=(16 * min(bands.low), 16 * max(bands.high)))
+    np.testing.assert_allclose(told, fit(bands, unlike), atol=1e-5)
 
 
 def test_a_model_of_format_1_keeps_its_rule_and_says_so():

@@ -61,6 +61,10 @@ class Bands(BaseModel):
         return len(self.numbers)
 
     @property
+    def overall_range(self) -> tuple[float, float]:
+        return min(self.low), max(self.high)
+
+    @property
     def is_8_bit_rgb(self) -> bool:
         """Whether fitted pixels are uint8."""
         return self.is_color and self.dtype == "uint8"

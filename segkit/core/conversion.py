@@ -79,10 +79,13 @@ def conversion_for(
     """`numbers` and `value_range` are the user's answers to a refusal: `test.bands` and `test.value_range`."""
     indices, note = (_given_indices(bands, found, name, numbers), "") if numbers else _indices(bands, found, name)
     if value_range:
-        return Conversion(bands, indices, *((end,) * bands.count for end in value_range), note=note)
+        low, high = (np.interp(end, bands.overall_range, value_range) for end in (bands.low, bands.high))
+        return Conversion(bands, indices, tuple(low), tuple(high), note=note)
     if bands.divides_by_256 and _holds_16_bits(found):
         if not found.full_scale:
-            note = f"This model divides 16-bit values by 256, so it sees little of {name}. {_range_remedy(found)}"
+            note = (
+                f"This model divides 16-bit values by 256, so it sees little of {name}. {_range_remedy(bands, found)}"
+            )
         return Conversion(bands, indices, bands.low, bands.high, takes_high_byte=True, note=note)
     if found.dtype != bands.dtype and found.full_scale and bands.full_scale:
         low, high = (np.multiply(end, found.full_scale) / bands.full_scale for end in (bands.low, bands.high))
@@ -93,13 +96,11 @@ def conversion_for(
         raise InputError(
             f"{name} has {_describe(found)}, and the model learnt from {bands}. No rule converts one to the other. "
             + _hint_for_floats(bands, found)
-            + _range_remedy(found)
+            + _range_remedy(bands, found)
         )
     if _is_out_of_range(bands, peak, ODD_FACTOR):
-        note = (
-            f"{name} is far darker or brighter than any training image. If it has another depth, say which values are "
-            "black and white, with --value-range."
-        )
+        # Without the name, so that a folder of empty frames is mentioned once.
+        note = "An image is far darker or brighter than any in training. If it has another depth, set --value-range."
     return Conversion(bands, indices, bands.low, bands.high, note=note)
 
 
@@ -181,10 +182,11 @@ def _hint_for_floats(bands: Bands, found: ValueStats) -> str:
     return "Give a photo as floats from 0 to 1. " if np.fmax.reduce(found.high) <= 255 else ""
 
 
-def _range_remedy(found: ValueStats) -> str:
+def _range_remedy(bands: Bands, found: ValueStats) -> str:
     low, high = np.fmin.reduce(found.low), np.fmax.reduce(found.high)
+    ends = "black and white" if bands.dtype == "uint8" else "the model's {:.5g} and {:.5g}".format(*bands.overall_range)
     return (
-        f"Say which values are black and white, as in --value-range={low:.5g},{high:.5g} (in Python, value_range=), "
+        f"Say which of its values are {ends}, as in --value-range={low:.5g},{high:.5g} (in Python, value_range=), "
         "or train a model on such images."
     )
 

@@ -83,7 +83,8 @@ class SampleCache:
         end = start + self._content_bytes(size)
         files_hash = digest([sample.key, *(stamp(path) for path in (sample.image, sample.mask) if path)]).encode()
         if os.pread(self.descriptor, HASH_BYTES, end) == files_hash:
-            image, mask = np.split(self._bytes[start:end], [self.pixel_bytes * math.prod(size)])
+            content = self._mapped_alone(start, end) if sample.window else self._bytes[start:end]
+            image, mask = np.split(content, [self.pixel_bytes * math.prod(size)])
             return image.view(self.bands.fitted_dtype).reshape(*size, -1), mask.reshape(size)
         image, mask = read_fitted(sample, self.labels, self.bands)
         if mask.shape == size:
@@ -93,12 +94,18 @@ class SampleCache:
                     os.pwrite(self.descriptor, files_hash, end)
         return image, mask
 
-    def _content_bytes(self, size: tuple[int, int]) -> int:
-        return (self.pixel_bytes + 1) * math.prod(size)
-
     def close(self) -> None:
         vars(self).pop("_bytes", None)
         os.close(self.descriptor)
+
+    def _content_bytes(self, size: tuple[int, int]) -> int:
+        return (self.pixel_bytes + 1) * math.prod(size)
+
+    def _mapped_alone(self, start: int, end: int) -> np.ndarray:
+        """The mapping ends with the array. That of the whole file would keep a whole scene resident."""
+        first = start - start % mmap.ALLOCATIONGRANULARITY
+        mapping = mmap.mmap(self.descriptor, end - first, access=mmap.ACCESS_READ, offset=first)
+        return np.frombuffer(mapping, np.uint8)[start - first :]
 
     @cached_property
     def _bytes(self) -> np.ndarray:
