@@ -4,6 +4,9 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,6 @@ import rasterio
 import tifffile
 from measuring import processor, run_segkit
 from rasterio.warp import transform
-from scaling import show
 
 BLOCK, FIELD = 500, 100
 PLACE = rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 5_400_000)
@@ -49,27 +51,34 @@ def write_stack(root: Path, pages: int, side: int = 256) -> Path:
     return root
 
 
+def measure(what: str, *arguments: object) -> None:
+    """Processor time, summed over the threads, so that the figures do not depend on the number of cores."""
+    before = os.times()
+    megabytes = run_segkit(*arguments).megabytes
+    after = os.times()
+    seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    print(f"{what}: {seconds:.1f} s of processor time, peak {megabytes:,.0f} MB", flush=True)
+
+
+@contextmanager
+def new_folder() -> Iterator[Path]:
+    """With an empty cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["SEGKIT_CACHE"] = f"{folder}/cache"
+        yield Path(folder)
+
+
 def main(sides: list[int]) -> None:
     print(processor())
-    for side in sides:
-        for tiled in (True, False):
-            with tempfile.TemporaryDirectory() as folder:
-                os.environ["SEGKIT_CACHE"] = f"{folder}/cache"
-                root = write_scene(Path(folder, "data"), side, tiled)
-                what = f"{side:,} pixels a side, in {'tiles' if tiled else 'strips'}"
-                show(f"check, {what}", run_segkit("check", "custom", "--data", root))
-                if tiled:
-                    show(
-                        f"train, {what}",
-                        run_segkit("train", "custom", *TRAINING, "--data", root, "--out", f"{folder}/run"),
-                    )
+    for side, layout in product(sides, ("tiles", "strips")):
+        with new_folder() as folder:
+            data = ("custom", "--data", write_scene(folder / "data", side, tiled=layout == "tiles"))
+            measure(f"check, {side:,} pixels a side, in {layout}", "check", *data)
+            if layout == "tiles":
+                measure(f"train, {side:,} pixels a side", "train", *data, *TRAINING, "--out", folder / "run")
     for pages in (200, 2000):
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["SEGKIT_CACHE"] = f"{folder}/cache"
-            show(
-                f"check, {pages:,} pages",
-                run_segkit("check", "custom", "--data", write_stack(Path(folder, "data"), pages)),
-            )
+        with new_folder() as folder:
+            measure(f"check, {pages:,} pages", "check", "custom", "--data", write_stack(folder / "data", pages))
 
 
 if __name__ == "__main__":
