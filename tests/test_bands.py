@@ -118,6 +118,11 @@ def test_imagenet_weights_are_adapted_after_they_are_loaded(tmp_path, head, band
     assert model.eval()(torch.rand(1, bands, 32, 40)).shape == (1, 2, 32, 40)
 
 
+def test_both_stems_of_a_transformer_are_adapted():
+    model = segkit.build_model("test_vit", "fcn", num_classes=2, num_bands=5, output_stride=16, detail="full")
+    assert model.eval()(torch.rand(1, 5, 32, 40)).shape == (1, 2, 32, 40)
+
+
 def test_init_adapts_a_model_of_other_bands(five_bands, capsys):
     stored = segkit.load(five_bands).spec
     model = segkit.models.Segmenter(stored.architecture, 2, bands=2)

@@ -23,9 +23,11 @@ def migrate_config(config: Tree, version: int) -> Tree:
     """A stored training config, with the keys that make it mean today what it meant then."""
     data = config.get("data")
     if version == 1 and isinstance(data, dict) and data.get("format") == "custom":
-        # COCO's objects were drawn in the file's order. Only a file's first page was read, whole, with no coordinates.
-        rules = {"overlap": "later", "pages": "first", "window": 0, "georeferenced": False}
-        return config | {"data": rules | data}
+        # Only a file's first page was read, whole, with no coordinates. A new run from this config looks again.
+        plain = {"pages": "first", "window": 0, "georeferenced": False}
+        inferred = {key: f"was {value}" for key, value in plain.items()}
+        # COCO's objects were drawn in the file's order.
+        return config | {"data": {"overlap": "later", **plain, "inferred": inferred, **data}}
     return config
 
 

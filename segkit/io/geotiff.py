@@ -19,6 +19,7 @@ import numpy as np
 from segkit.core.errors import InputError
 from segkit.core.labels import IGNORE, Color
 from segkit.core.resize import Size
+from segkit.io.images import TIFF_SIGNATURES
 from segkit.io.sources import spread_windows
 
 BLOCK = 256
@@ -27,7 +28,6 @@ CACHE_BYTES = (128 << 20, 768 << 20)
 """The least and the most for GDAL's decoded blocks, which would otherwise fill a twentieth of the machine's memory."""
 OPAQUE_VALUES = (1, 255, 32767, 65535)
 
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GEO_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "RPCCoefficientTag")
 _SIDECAR_ENDINGS = (".tfw", ".tifw", ".tiffw", ".wld", ".rpb", "_rpc.txt")
 _EARTH_CENTRED = "EPSG:4978"
@@ -37,7 +37,7 @@ def is_georeferenced(path: Path) -> bool:
     """Whether this is a TIFF with a place on the earth, in its tags or in a file beside it. False if unreadable."""
     try:
         with path.open("rb") as file:
-            if file.read(4) not in _TIFF_SIGNATURES:
+            if file.read(4) not in TIFF_SIGNATURES:
                 return False
             import tifffile  # slow to import
 

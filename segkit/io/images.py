@@ -45,7 +45,7 @@ UNSUPPORTED_SUFFIXES = {
 }
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 4_000_000_000
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Each decoder has its own ways to fail on a damaged file.
 _DECODING_ERRORS = (
     *(OSError, SyntaxError, ValueError, EOFError, RuntimeError, LookupError, TypeError, ArithmeticError),
@@ -74,7 +74,7 @@ def looks_like_image(path: Path) -> bool:
             prefix = file.read(16)
     except OSError:
         return False
-    return prefix[:4] in _TIFF_SIGNATURES or _reader_for(prefix) is not None
+    return prefix[:4] in TIFF_SIGNATURES or _reader_for(prefix) is not None
 
 
 @contextmanager
@@ -204,7 +204,7 @@ def _tiff_layout(path: Path, version: str) -> "Layout":
 @contextmanager
 def _open_pages(path: Path, content: bytes | None = None, page: int = 0) -> Iterator[_Pictures | _TiffPages]:
     with _open_file(path, content) as file:
-        is_tiff = file.read(4) in _TIFF_SIGNATURES
+        is_tiff = file.read(4) in TIFF_SIGNATURES
         file.seek(0)
         pages = _TiffPages(file, path, is_on_disk=content is None) if is_tiff else _Pictures(file, path)
         if page and not 0 < page < len(pages):

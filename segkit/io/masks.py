@@ -17,6 +17,7 @@ from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, runs_of
 from segkit.io.images import (
     MAX_PIXELS,
+    TIFF_SIGNATURES,
     make_upright,
     open_image,
     page_count,
@@ -37,7 +38,6 @@ UNLABELLED = 65535
 
 ARRAY_SUFFIXES = (".npy", ".mat")
 _LOSSY_FORMATS = ("JPEG", "MPO", "AVIF")
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def is_tiff(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            return file.read(4) in _TIFF_SIGNATURES
+            return file.read(4) in TIFF_SIGNATURES
     except OSError:
         return False
 
