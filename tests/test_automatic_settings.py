@@ -159,10 +159,10 @@ def test_held_out_images_are_learnt_only_after_their_last_score(joined, tmp_path
 
     monkeypatch.setattr(segkit.data.cache.SampleCache, "__getitem__", note_read)
     monkeypatch.setattr(Learner, "step", note_step)
-    keys = {"train.steps": 18, "data.workers": 0}
+    keys = {"train.steps": 27, "data.workers": 0}
     longer = Run(segkit.train(segkit.config.override(config, keys), tmp_path / "run"))
-    assert [record["step"] for record in longer.read_metrics() if "miou" in record] == [12]
-    assert all(min(steps_by_image[id]) > 12 for id in longer.held_out.read_text().split())
+    assert [record["step"] for record in longer.read_metrics() if "miou" in record] == [18]
+    assert all(min(steps_by_image[id]) > 18 for id in longer.held_out.read_text().split())
     assert len(steps_by_image) == 10
 
 

@@ -2,7 +2,7 @@
 
     python tools/make_pictures.py WORK
 
-The tutorial's commands run in the new folder WORK, which takes some minutes and downloads ImageNet weights. Copy what
+The tutorial's commands run in the new folder WORK, which takes some minutes and downloads pretrained weights. Copy what
 they print into the tutorial. Given the same WORK again, this only redraws the pictures. The report's needs Chromium.
 """
 
@@ -93,7 +93,7 @@ def save(name: str, pixels: np.ndarray, max_width: int = 1000) -> None:
 
 
 def draw_pictures(work: Path) -> None:
-    model = segkit.load(work / RUN)
+    model = segkit.load(work / RUN / "validated.safetensors")  # which has not learnt from the image shown
     labels = model.labels
     name = Path((work / RUN / "held-out.txt").read_text().splitlines()[0]).name
     image = read_image(work / f"villages/images/{name}.jpg")
