@@ -62,6 +62,11 @@ def test_fill_values_and_hot_pixels_do_not_set_the_range(fill):
     assert np.abs(fit(bands, heights)).max() <= 8
 
 
+def test_a_band_that_is_empty_in_most_images_has_the_range_of_the_others():
+    grey = TWELVE_BITS[..., :1]
+    assert learnt(grey, *[0 * grey] * 19).high == learnt(grey).high
+
+
 def test_colours_are_stretched_together_and_unlike_bands_apart():
     color = learnt(TWELVE_BITS // np.array([1, 1, 2], np.uint16))
     assert color.is_color and len(set(color.high)) == 1

@@ -32,6 +32,7 @@ def learn_bands(
 
     lows, highs = _ranges(training, numbers, dtype, full_scale)
     low, high = _quantile(lows, ODD_IMAGES), _quantile(highs, 1 - ODD_IMAGES)
+    high = np.where(high > low, high, _quantile(highs, 1))  # a band that is empty in nearly all images
     is_color = numbers == RGB and stored_counts == (3,) and high.max() - low.min() <= ALIKE_RANGES * (high - low).min()
     is_mixed = any(found.dtype != dtype for found in everything.values())
     if full_scale == 1 and high.max() < 1 / 4 and not is_mixed:  # reflectances, say, and not a picture

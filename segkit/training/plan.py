@@ -81,6 +81,8 @@ def make_plan(
     for note in dataset.notes:
         say(note)
     findings = check_dataset(dataset, splits)
+    if begun:  # its bands are settled, and format 1 had a rule for every mixture
+        findings = replace(findings, problems=[found for found in findings.problems if found.kind != "mixed images"])
     findings.raise_errors()
     if notices := [problem for problem in findings.problems if problem.kind != "absent class"]:
         say(describe(notices))
