@@ -4,7 +4,8 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -60,6 +61,12 @@ def measure(what: str, *arguments: object) -> None:
     print(f"{what}: {seconds:.1f} s of processor time, peak {megabytes:,.0f} MB", flush=True)
 
 
+def written(write: Callable[..., Path], *arguments: object) -> Path:
+    """In another process, as a command's peak memory starts at that of its parent."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(write, *arguments).result()
+
+
 @contextmanager
 def new_folder() -> Iterator[Path]:
     """With an empty cache."""
@@ -72,13 +79,15 @@ def main(sides: list[int]) -> None:
     print(processor())
     for side, layout in product(sides, ("tiles", "strips")):
         with new_folder() as folder:
-            data = ("custom", "--data", write_scene(folder / "data", side, tiled=layout == "tiles"))
+            data = ("custom", "--data", written(write_scene, folder / "data", side, layout == "tiles"))
             measure(f"check, {side:,} pixels a side, in {layout}", "check", *data)
             if layout == "tiles":
                 measure(f"train, {side:,} pixels a side", "train", *data, *TRAINING, "--out", folder / "run")
     for pages in (200, 2000):
         with new_folder() as folder:
-            measure(f"check, {pages:,} pages", "check", "custom", "--data", write_stack(folder / "data", pages))
+            measure(
+                f"check, {pages:,} pages", "check", "custom", "--data", written(write_stack, folder / "data", pages)
+            )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ T = TypeVar("T")
 SAMPLED_ROWS = 128
 FEW_VALUES = 32
 SMALL = 25_000_000
+READ_WHOLE = 4_000_000
 """A TIFF of more pixels is judged by patches of it."""
 PATCH, PATCHES_ON_A_SIDE = 256, 6
 
@@ -76,11 +77,11 @@ def traits_of(path: Path) -> Traits:
 
 def _glimpse_of(path: Path, header: Header | None) -> MaskFile:
     """The picture as a mask. Of a stack, the middle page; of a large TIFF, patches from all over it."""
-    if not (header and header.has_windows and math.prod(header.size) > SMALL):
+    if not (header and header.has_windows and math.prod(header.size) > READ_WHOLE):
         return read_mask_file(path, header.pages // 2 if header else 0)
     windows = spread_windows(header.size, (PATCH, PATCH), PATCHES_ON_A_SIDE)
     patches = [read_mask_window(path, Window(rows.start, cols.start, rows.stop, cols.stop)) for rows, cols in windows]
-    return replace(patches[0], pixels=np.vstack([patch.pixels for patch in patches]))
+    return replace(patches[0], pixels=np.hstack([patch.pixels for patch in patches]))
 
 
 def _traits_of_photo(path: Path) -> Traits:
