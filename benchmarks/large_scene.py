@@ -1,7 +1,7 @@
 """The memory that a very large GeoTIFF takes: python benchmarks/large_scene.py [SIDE] [key=value ...]
 
 A small model learns a generated four-band 16-bit scene; the keys change its training. `segkit predict` then segments
-that scene repeated to SIDE x SIDE, 30,000 by default, with a corner of nodata. It takes about 6 GB of disk.
+that scene repeated to SIDE x SIDE, 30,000 by default, with a corner of nodata.
 """
 
 import json
