@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from segkit.core.resize import Size
 from segkit.io.files import digest, stamp
 from segkit.io.geotiff import GeoTiff, is_georeferenced
-from segkit.io.images import page_count, tiff_directories, upright_size
+from segkit.io.images import page_count, tiff_layout, upright_size
 from segkit.io.masks import ARRAY_SUFFIXES, is_tiff, read_mask_file
 from segkit.io.tiff import open_tiff
 
@@ -56,7 +56,7 @@ def _read_header(path: Path, version: str) -> Header:
         tiff = open_tiff(file)
         first = tiff.pages.first
         block_width = first.tilewidth or first.imagewidth
-        is_plain = tiff_directories(path) == [[0]] and _is_plain_raster(tiff)
+        is_plain = tiff_layout(path).pages == [[0]] and _is_plain_raster(tiff)
     if (pages == 1 and is_georeferenced(path)) or (is_plain and _GDAL_NODATA in first.tags):
         return _of_raster(path, block_width)
     is_float = first.dtype is not None and first.dtype.kind == "f"

@@ -217,10 +217,9 @@ def page_count(path: Path) -> int:
         return len(pages)
 
 
-def tiff_directories(path: Path) -> list[list[int]]:
-    """For each page of a TIFF, the numbers of its directories (IFDs). Most pages have one."""
+def tiff_layout(path: Path) -> "Layout":
     with _open_file(path):
-        return _tiff_layout(path, stamp(path)).pages
+        return _tiff_layout(path, stamp(path))
 
 
 def upright_size(path: Path, page: int = 0) -> tuple[int, int]:

@@ -22,7 +22,7 @@ from segkit.io.images import (
     open_image,
     page_count,
     read_pixels,
-    tiff_directories,
+    tiff_layout,
     upright_size,
 )
 
@@ -165,7 +165,7 @@ def _read_tiff(path: Path, page: int) -> MaskFile:
         with path.open("rb") as file:
             opened = tiff.open_tiff(file)
             description = opened.pages.first.description
-            found = tiff.TiffPage(opened, tiff.Layout(tiff_directories(path)), page)
+            found = tiff.TiffPage(opened, tiff_layout(path), page)
             if found.first.colormap is not None and found.first.bitspersample == 8 and height * width <= MAX_PIXELS:
                 indices = make_upright(found.read(), found.orientation)
                 return mask_from_bands(indices, found.first.colormap.T >> 8, description, path)

@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     """The numbers of each page's directories."""
     has_rows_as_directories: bool = False
     """tifffile writes an array [H,W,C] so, unless it is told that C counts bands."""
+    offsets: tuple[int, ...] = ()
+    """Where each directory lies in the file. To find one by its number takes a step for each before it."""
 
 
 def open_tiff(file: BinaryIO) -> tifffile.TiffFile:
@@ -27,6 +29,10 @@ def open_tiff(file: BinaryIO) -> tifffile.TiffFile:
 
 
 def find_layout(tiff: tifffile.TiffFile) -> Layout:
+    return _find_pages(tiff)._replace(offsets=tuple(page.offset for page in tiff.pages))
+
+
+def _find_pages(tiff: tifffile.TiffFile) -> Layout:
     """Overviews, thumbnails and transparency masks are not pages."""
     if any(getattr(tiff, f"is_{kind}") for kind in _SAYS_ITS_AXES) and len(tiff.series) == 1:
         series = tiff.series[0]
@@ -68,7 +74,7 @@ class TiffPage:
 
     def __init__(self, tiff: tifffile.TiffFile, layout: Layout, page: int) -> None:
         self.tiff, self.layout, self.numbers = tiff, layout, layout.pages[page]
-        self.first: Any = tiff.pages.get(self.numbers[0], aspage=True)
+        self.first = self._directory(self.numbers[0])
         self.orientation = int(self.first.tags.valueof("Orientation", 1))
         self.size = self.first.imagelength, self.first.imagewidth
         if layout.has_rows_as_directories:
@@ -97,8 +103,14 @@ class TiffPage:
             return np.stack(parts)[..., 0]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
+    def _directory(self, number: int) -> Any:
+        if number == 0:
+            return self.tiff.pages.first
+        self.tiff.filehandle.seek(self.layout.offsets[number])
+        return tifffile.TiffPage(self.tiff, index=number)
+
     def _read_directory(self, number: int) -> np.ndarray:
-        directory: Any = self.tiff.pages.get(number, aspage=True)
+        directory = self._directory(number)
         planes, depth, height, width, samples = directory.shaped
         if depth > 1 or directory.dtype is None or directory.dtype.kind not in "uif":
             raise ValueError("it holds a volume in one directory, or numbers that are not real")
