@@ -15,7 +15,7 @@ from segkit.inference.batch import predict_folder
 from segkit.inference.locate import locate_model
 from segkit.io.frames import read_video
 
-TURNS = 5
+TURNS = 3
 
 
 def speed(model: Path, video: Path, scratch: Path) -> None:

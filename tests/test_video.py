@@ -247,7 +247,7 @@ def test_frames_and_masks_are_let_go_as_the_video_goes_on(model, tmp_path, monke
     monkeypatch.setattr(Predictor, "classes", classes)
     predict(model, write_video(tmp_path / "a.mp4", panning(70)), tmp_path / "out", areas="csv")
     assert len(held) == 70
-    assert max(held) <= 10
+    assert max(held) <= 20
 
 
 class PretendCamera:

@@ -83,14 +83,29 @@ def _until(is_stopped: Callable[[], bool], camera: Camera) -> Frames:
 
 
 def _segment_all(frames: Frames, job: Job, predictor: Predictor) -> Iterator[tuple[Segmented, float | None]]:
-    """The scale is chosen once for each size of frame, so that the masks do not flicker between two."""
     kinds = job.pending()
+
+    def segment_one(frame: tuple[ArraySource, Rescale, float | None]) -> tuple[Segmented, float | None]:
+        source, rescale, time = frame
+        return segment(predictor, source, rescale, kinds), time
+
+    scaled = _with_scale(frames, job, predictor)
+    # While the encoder holds up one of a model's threads, its others only wait. A second frame gives those cores work.
+    # A camera's frames must not queue, and a stack's pages may be too large for two at once.
+    is_video_file = job.medium is Medium.VIDEO and camera_number(job.image) is None
+    if is_video_file and predictor.network.device == "cpu":
+        return map_ahead(segment_one, scaled, threads=2)
+    return map(segment_one, scaled)
+
+
+def _with_scale(frames: Frames, job: Job, predictor: Predictor) -> Iterator[tuple[ArraySource, Rescale, float | None]]:
+    """The scale is chosen once for each size of frame, so that the masks do not flicker between two."""
     rescales: dict[Size, Rescale] = {}
     for pixels, time in frames:
         source = ArraySource(pixels, name=str(job.image))
         if source.shape not in rescales:
             job.rescale = rescales[source.shape] = predictor.choose_rescale(_typical(job, source))
-        yield segment(predictor, source, rescales[source.shape], kinds), time
+        yield source, rescales[source.shape], time
 
 
 def _typical(job: Job, first: ArraySource) -> ArraySource:
