@@ -261,3 +261,13 @@ def test_joined_pictures_give_what_each_gives_alone(capsys, rows, columns):
 def test_the_blocks_of_a_jpeg_are_no_seams():
     blocks = smooth_image(16, 16).repeat(8, 0).repeat(8, 1)
     assert find_grid(ArraySource(blocks), (64, 64)) is find_grid(ArraySource(smooth_image(128, 128)), (64, 64)) is None
+
+
+def test_an_image_with_no_fine_detail_is_shrunk_though_the_model_is_a_little_less_consistent(monkeypatch):
+    monkeypatch.setattr("segkit.inference.rescaling.consistency", lambda *given: 0.5 if len(given[2]) == 1 else 0.6)
+    predictor = predictor_of(Brightest(), image_size=(64, 64), protocol={"tile": 64})
+    patches = np.eye(3, dtype=np.uint8)[np.random.default_rng(0).integers(3, size=(16, 16))] * 200
+    sharp = patches.repeat(16, 0).repeat(16, 1)
+    blurred = cv2.GaussianBlur(sharp, None, 4)
+    assert predictor.choose_rescale(blurred[:250, :250]).factor == 64 / 250
+    assert predictor.choose_rescale(sharp[:250, :250]).factor == 1

@@ -35,6 +35,9 @@ SECOND_SCALE = 0.75
 """Within what training varies the scale by, so a model at its own scale is hardly moved."""
 SPECK = 0.002
 """A class with this share of the samples counts half, as a few pixels agree or differ by chance."""
+LITTLE_DETAIL = 0.25
+ODDS_AT_FOUR_TIMES = (1.75, 1.06)
+"""For shrinking an image with little detail, and any other. They fall to 1 as the two scales come together."""
 
 
 @dataclass(frozen=True)
@@ -95,22 +98,40 @@ def _by_consistency(network: Network, spec: ModelSpec, source: Source, factors: 
     """The image stays as it is, unless one of the factors does better by more than `lead`."""
     factors = [factor for factor in factors if factor < 1]
     if factors and math.prod(source.shape) <= LARGEST_PHOTO:
-        scores = {factor: consistency(network, spec, rescaled(source, factor)) for factor in factors}
+        samples = _samples(source, spec)
+        scores = {}
+        for factor in factors:
+            shrunk_samples = _samples(rescaled(source, factor), spec)
+            scores[factor] = consistency(network, spec, shrunk_samples) * _odds_of_shrinking(samples, factor)
         best = max(scores, key=scores.__getitem__)
-        if scores[best] > consistency(network, spec, source) + lead:
+        if scores[best] > consistency(network, spec, samples) + lead:
             reason = f"Taken as a like scene in more pixels, and shrunk {1 / best:.1f} times. --rescale 1 would not."
             return Rescale(best, reason)
     return Rescale(1, "Taken as more ground at the model's own scale, and not shrunk. --rescale fit would shrink it.")
 
 
-def consistency(network: Network, spec: ModelSpec, source: Source) -> float:
+def _odds_of_shrinking(samples: list[np.ndarray], factor: float) -> float:
+    """A model can be consistent, and wrong, on a magnified part of an object. So shrinking is favoured a little, and
+    much where it loses next to no detail: such an image has more pixels, but shows no more."""
+    if not samples or samples[0].shape[1] < 2:
+        return 1
+    slopes = np.diff(np.concatenate(samples)[::4].astype(np.float32), axis=1)
+    spectra = np.fft.rfft(slopes * np.hanning(slopes.shape[1])[:, None], axis=1)
+    power = (np.abs(spectra) ** 2).sum((0, 2))
+    # The slopes of a sharp image have about the same power at every frequency.
+    is_magnified = power[int(factor * len(power)) :].mean() < LITTLE_DETAIL * power.mean()
+    much, a_little = ODDS_AT_FOUR_TIMES
+    return (much if is_magnified else a_little) ** min(math.log(1 / factor, 4), 1)
+
+
+def consistency(network: Network, spec: ModelSpec, samples: list[np.ndarray]) -> float:
     """The mean Dice between two looks at samples of an image, one of them smaller and mirrored.
 
-    Each class counts alike, and one that is not found counts 0, so finding only background does not score well.
+    Each class counts alike, and one that is not found counts 0. What finding only background would score is taken off.
     """
     classes = len(spec.labels)
     shared, found = np.zeros((2, classes))
-    for sample in _samples(source, _window_size(spec)):
+    for sample in samples:
         seen = resize_image(sample, fit_inside(sample.shape[:2], None, spec.zoom))
         smaller = shrink_image(seen, fit_inside(seen.shape[:2], None, SECOND_SCALE))
         compared_size = fit_inside(seen.shape[:2], None, 1 / 4)
@@ -118,7 +139,8 @@ def consistency(network: Network, spec: ModelSpec, source: Source) -> float:
         second = _classes_of(network, spec, smaller, compared_size, mirrored=not spec.sided)
         shared += np.bincount(first[first == second], minlength=classes)
         found += np.bincount(np.append(first, second), minlength=classes)
-    return float(np.mean(2 * shared / (found + SPECK * found.sum() / 2 + 1)))
+    dice = 2 * shared / (found + SPECK * found.sum() / 2 + 1)
+    return max(float(dice.sum()) - 1, 0) / classes
 
 
 def _classes_of(network: Network, spec: ModelSpec, pixels: np.ndarray, size: Size, mirrored: bool) -> np.ndarray:
@@ -130,9 +152,10 @@ def _classes_of(network: Network, spec: ModelSpec, pixels: np.ndarray, size: Siz
     return network.arrays.to_numpy(network.arrays.best_class(view.logits(slice(0, size[0]))))
 
 
-def _samples(source: Source, size: Size) -> list[np.ndarray]:
+def _samples(source: Source, spec: ModelSpec) -> list[np.ndarray]:
     """Windows from all over the source, but none that is blank, as nodata is."""
-    candidates = (source.read_window(*window) for window in spread_windows(source.shape, size, 2 * SAMPLES))
+    windows = spread_windows(source.shape, _window_size(spec), 2 * SAMPLES)
+    candidates = (source.read_window(*window) for window in windows)
     return list(islice((pixels for pixels in candidates if (pixels != pixels[0, 0]).any()), SAMPLES))
 
 
