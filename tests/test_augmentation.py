@@ -31,7 +31,7 @@ def test_masks_stay_on_their_images_and_padding_is_ignored(tiny, extra):
     for seed in range(5):
         image, cropped = augment(np.dstack([255 * (mask - 1)] * 3), mask, np.random.default_rng(seed))
         assert set(np.unique(cropped)) == {1, 2, 255}
-        assert np.median(image[cropped == 255], 0).tolist() == list((124, 116, 104))
+        assert np.median(image[cropped == 255], 0).tolist() == [124, 116, 104]
         assert ((image[..., 0] > 127) == (cropped == 2))[cropped != 255].mean() > 0.97
 
 

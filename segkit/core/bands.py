@@ -23,9 +23,9 @@ class Bands(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    numbers: tuple[PositiveInt, ...] = Field(RGB, min_length=1)
+    numbers: tuple[PositiveInt, ...] = Field(default=RGB, min_length=1)
     """Which of an image's bands the model takes, in its order, counting from 1."""
-    stored_counts: tuple[PositiveInt, ...] = Field((3,), min_length=1)
+    stored_counts: tuple[PositiveInt, ...] = Field(default=(3,), min_length=1)
     """How many bands its training images have."""
     dtype: str = "uint8"
     """The type of their values."""

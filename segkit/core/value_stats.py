@@ -100,6 +100,6 @@ def _looks_like_alpha(band: np.ndarray, opaque: int | None) -> bool:
     """Constant, or either clear or opaque but for soft edges."""
     if opaque is None or not len(band):
         return False
-    opaque_count = np.count_nonzero(band == opaque)
+    opaque_count = int(np.count_nonzero(band == opaque))
     soft_count = np.count_nonzero(band) - opaque_count
     return bool((band == band[0]).all() or soft_count <= min(opaque_count, len(band) // 10))

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-import cv2
 import numpy as np
 
 from segkit.core.counting import class_areas
@@ -58,7 +57,7 @@ def redrawn(mask: np.ndarray, stride: int) -> np.ndarray:
     result = np.full_like(mask, IGNORE)
     best_share = np.zeros_like(mask)
     for label in _present(mask):
-        covered = cv2.compare(mask, label, cv2.CMP_EQ)
+        covered = (mask == label) * np.uint8(255)
         share = resize_image(shrink_image(covered, coarse_size), (height, width))
         np.putmask(result, share > best_share, label)
         best_share = np.maximum(best_share, share)

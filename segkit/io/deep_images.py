@@ -31,7 +31,7 @@ def read_deep(image: Any, file: BinaryIO) -> np.ndarray | None:
         pixels = imagecodecs.avif_decode(content, index=image.tell())
     else:
         pixels = imagecodecs.jpeg2k_decode(content, planar=False)
-    return pixels << (16 - bits) if pixels.dtype == np.uint16 else pixels
+    return np.left_shift(pixels, 16 - bits) if pixels.dtype == np.uint16 else pixels
 
 
 def _depth(image: Any, file: BinaryIO) -> int:
