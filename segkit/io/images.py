@@ -59,6 +59,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def starts_as_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in TIFF_SIGNATURES
+
+
 def is_unsupported_image(path: Path) -> bool:
     return path.name.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))
 

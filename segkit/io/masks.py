@@ -17,11 +17,11 @@ from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, runs_of
 from segkit.io.images import (
     MAX_PIXELS,
-    TIFF_SIGNATURES,
     make_upright,
     open_image,
     page_count,
     read_pixels,
+    starts_as_tiff,
     tiff_layout,
     upright_size,
 )
@@ -133,8 +133,7 @@ def is_tiff(path: Path) -> bool:
     if path.suffix[1:].isalpha() and path.suffix.lower() not in (".tif", ".tiff"):
         return False
     try:
-        with path.open("rb") as file:
-            return file.read(4) in TIFF_SIGNATURES
+        return starts_as_tiff(path)
     except OSError:
         return False
 

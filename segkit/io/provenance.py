@@ -23,8 +23,8 @@ from pydantic import TypeAdapter
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, Color, LabelSpace, pack, runs_of
 from segkit.io import mp4
-from segkit.io.images import add_jpeg_comment, encode_jpeg, encode_png, open_image
-from segkit.io.results import Page, is_tiff, read_result
+from segkit.io.images import add_jpeg_comment, encode_jpeg, encode_png, open_image, starts_as_tiff
+from segkit.io.results import Page, read_result
 from segkit.io.tiff import open_tiff
 
 MASK_KINDS = ("masks", "colors", "ids")
@@ -89,7 +89,7 @@ def _is_whole(origin: Origin) -> bool:
 def origin_of(path: Path) -> Origin | None:
     """Reads only the header. None for a file that segkit did not write, or whose comment is damaged."""
     with suppress(InputError, OSError):
-        if is_tiff(path):
+        if starts_as_tiff(path):
             return parse_origin(_description(path))
         if _is_mp4(path):
             with path.open("rb") as file:
@@ -125,7 +125,7 @@ def is_unchanged(path: Path, origin: Origin) -> bool | None:
 def add_origin(path: Path, origin: Origin) -> Origin:
     """As `encode_with_origin`, for a TIFF or a video that was written piece by piece. A TIFF needs a description."""
     origin = replace(origin, pixels_hash=_hash_file(path, origin))
-    if is_tiff(path):
+    if starts_as_tiff(path):
         tifffile.tiffcomment(path, _as_comment(origin))
     else:
         with path.open("ab") as file:

@@ -14,7 +14,7 @@ from segkit.core.errors import InputError
 from segkit.core.interpolation import spans
 from segkit.core.labels import Color
 from segkit.io.geotiff import GeoTiff, is_georeferenced
-from segkit.io.images import MAX_PIXELS, open_image
+from segkit.io.images import MAX_PIXELS, open_image, starts_as_tiff
 from segkit.io.sources import WHOLE
 from segkit.io.tiff import open_tiff
 
@@ -80,11 +80,6 @@ class Page(NamedTuple):
         return cls(width, height, strips, time)
 
 
-def is_tiff(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-
 def read_result(path: Path) -> Iterator[Page]:
     """A picture that `predict` wrote, however it was saved since. One that cannot be decoded raises an InputError."""
     if is_georeferenced(path):
@@ -92,7 +87,7 @@ def read_result(path: Path) -> Iterator[Page]:
             height, width = scene.shape
             windows = (scene.read_window(rows, WHOLE) for rows in spans(height, ROWS_AT_ONCE))
             yield Page(width, height, (_as_picture(window, scene.colors, path) for window in windows))
-    elif is_tiff(path):
+    elif starts_as_tiff(path):
         yield from _read_stack(path)
     else:
         with open_image(path) as image:
