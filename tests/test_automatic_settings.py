@@ -176,8 +176,7 @@ def test_a_run_predicts_with_all_it_learnt_and_is_scored_without(joined, cli, tm
     assert "from step\n  8, after which" in run.report.read_text()
 
     alone = shutil.copy(run.best, tmp_path)
-    cli("evaluate", alone, "--data", config.data.root)
-    assert "a score on training images" in cli.messages
+    assert "would flatter it" in cli("evaluate", alone, "--data", config.data.root, status=2)
     again = ("train", "custom", *TINY, "--data", config.data.root, "--out", tmp_path / "again", "--init")
     assert "would flatter its score" in cli(*again, alone, status=2)
     cli(*again, run.folder)

@@ -205,7 +205,7 @@ def test_the_run_records_its_choices_and_what_it_held_out(cli, run, tmp_path):
     ].tolist()
     moved, alone = (
         shutil.copytree(config.data.root, tmp_path / "moved"),
-        shutil.copy(run / "best.safetensors", tmp_path),
+        shutil.copy(run / "validated.safetensors", tmp_path),
     )
     assert segkit.evaluate(alone, data=moved) == scores
     cli(

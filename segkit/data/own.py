@@ -50,6 +50,9 @@ class OwnSample(Sample):
             item = self.pairs[self.index]
         return read_pair(item, self.id)
 
+    def read_classes(self, labels: LabelSpace) -> np.ndarray:
+        return self.read(labels)[1]
+
     def read(self, labels: LabelSpace) -> tuple[np.ndarray, np.ndarray]:
         image, raw = self.read_raw()
         return image, labels.encode(raw, self.id)

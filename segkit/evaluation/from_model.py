@@ -83,14 +83,14 @@ def evaluate(
 
 
 def _before_learning_held_out(opened: OpenModel, device: str, precision: str) -> OpenModel:
-    if opened.run and opened.run.validated.is_file():
-        say(f"The model has learnt from its held-out images, so {opened.run.validated} is scored, which has not.")
-        return open_model(opened.run.validated, device, precision)
-    say(
-        "The model has learnt from its held-out images, so this is a score on training images, and flatters it. "
-        "For a fair one, give its run's folder, or other images."
-    )
-    return opened
+    if not (opened.run and opened.run.validated.is_file()):
+        raise InputError(
+            "This model has learnt from the images that its run held out, so a score on them would flatter it. Score "
+            "its run's folder, or give other images with --data or --split. To score the final model on held-out "
+            "images, train it with train.held_out_share=0."
+        )
+    say(f"The model has learnt from its held-out images, so {opened.run.validated} is scored, which has not.")
+    return open_model(opened.run.validated, device, precision)
 
 
 def _open_data(

@@ -40,6 +40,8 @@ def calibration_data(card: Card, run: Run | None, data: Folder | None) -> tuple[
     config, trained = config_for_data(card, run, (), data)
     dataset, validation = open_split(config, trained, None)
     dataset.samples(config.data.train_split)  # a missing split is refused before the slow export
+    if card.has_learnt_from(dataset.held_out):
+        say("The model has also learnt from its validation images, so the scores below show only what int8 costs.")
     return config, dataset, validation
 
 

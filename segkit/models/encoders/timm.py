@@ -31,7 +31,7 @@ def dilated_network(name: str, output_stride: int, feature_maps: int) -> Any:
     return network if strides[-1] == output_stride and len(strides) == feature_maps else None
 
 
-def any_size_options(name: str) -> dict[str, bool]:
+def any_size_options(name: str) -> dict[str, Any]:
     """timm builds a Swin for one size of image, unless told otherwise."""
     return {"strict_img_size": False} if name.startswith("swin") else {}
 
