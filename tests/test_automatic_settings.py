@@ -88,7 +88,7 @@ def test_thin_masks_get_a_resnet_at_full_size_and_others_a_transformer(tmp_path)
 
 def test_settings_that_need_a_resnet_get_one(tmp_path):
     write(tmp_path, discs, images=4)
-    for key in ("model.pretrained=false", "model.pretrained=r18.pth", "model.head=unet", "model.encoder_gate=se"):
+    for key in ("model.pretrained=false", "model.pretrained=r18.pth", "model.head=unet", "data.bands=1,2"):
         assert picked(tmp_path, key).model.encoder == "resnet18.tv_in1k"
 
 

@@ -134,7 +134,10 @@ class _Picker:
     def pick_model(self) -> None:
         self.pick("model.head", "ccnet")
         self.pick("model.output_stride", 16)
-        takes_transformer = not self.is_thin and not self._needs_a_resnet()
+        # A transformer's first layers are frozen or learn slowly, and know only grey and colour.
+        bands = self.findings.bands
+        has_other_bands = bands is not None and bands.count not in (1, 3)
+        takes_transformer = not (self.is_thin or has_other_bands or self._needs_a_resnet())
         encoder = self.pick("model.encoder", self.budget.transformer if takes_transformer else self.budget.resnet)
         is_transformer = is_plain_vit(encoder)
         has_map_at_stride_2 = is_transformer or "resnet" in encoder
