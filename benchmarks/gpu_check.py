@@ -109,7 +109,7 @@ class Parts:
     def device_tests(self, deadline: float) -> tuple[Finished, str]:
         if self.quick:
             return self.tests(["-m", "device", "tests/test_device.py"], deadline)
-        return self.tests(["-m", "device", "--numprocesses=4", *files_with_device_tests()], deadline)
+        return self.tests(["-m", "device", "--numprocesses=8", *files_with_device_tests()], deadline)
 
     def triton_kernels(self, deadline: float) -> tuple[Finished, str]:
         return self.tests(["tests/test_kernels.py", "-k", "shape0" if self.quick else "not compiles"], deadline)

@@ -9,17 +9,19 @@ A View covers one panel of the result's columns, so that those rows stay short h
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from segkit.core.errors import SegkitError
 from segkit.core.interpolation import Axis, Taps, spans
 from segkit.core.resize import Size
-from segkit.inference.networks import Array, Network
+from segkit.inference.networks import Array, Arrays, Network
 from segkit.io.sources import MirroredSource, Source, first_pixel
 
 PIXELS_A_BATCH = 1 << 18
-COLUMNS_A_BLOCK = 128
+AXES_KEPT = 32
+"""On a GPU, making an image's matrices takes as long as the network. The next image often has the same size."""
 ELEMENTS_A_STRIP = 1 << 25
 """The pixel values and logits of one row of windows. Up to three such rows are held."""
 FEWEST_WINDOWS_A_PANEL = 4
@@ -59,6 +61,37 @@ class Windows:
         return Taps(sources.reshape(-1, self.length), (weights / weights.sum((0, 1))).reshape(-1, self.length))
 
 
+@dataclass(frozen=True)
+class _Line:
+    """One axis of a View: its windows, and the part from `start` to `stop` of a result that is `size` long."""
+
+    windows: Windows
+    size: int
+    start: int
+    stop: int
+    mirrored: bool
+    align_corners: bool
+
+    def resize(self) -> Taps:
+        """From the network's input to this part of the result."""
+        taps = Taps.linear(self.windows.length, self.size, self.align_corners)
+        return (taps.reversed() if self.mirrored else taps).only(slice(self.start, self.stop))
+
+
+@lru_cache(AXES_KEPT)
+def _window_numbers(line: _Line) -> slice:
+    return line.windows.over(line.resize().inputs())
+
+
+@lru_cache(AXES_KEPT)
+def _axis(line: _Line, coarse_size: int, arrays: Arrays) -> Axis:
+    """From the coarse logits of the line's windows, side by side, to the result."""
+    upsample = Taps.linear(coarse_size, line.windows.size, line.align_corners)
+    taps = line.windows.blend(upsample, coarse_size).then(line.resize())
+    skipped = _window_numbers(line).start * coarse_size
+    return Axis(Taps(taps.sources - skipped, taps.weights), arrays.from_numpy)
+
+
 def panels(
     network: Network, inputs: list[tuple[Source, tuple[Windows, Windows]]], width: int, classes: int, views: int
 ) -> list[slice]:
@@ -95,24 +128,16 @@ class View:
         self.network, self.arrays = network, network.arrays
         self.down, self.across = windows
         self.source = MirroredSource(source) if mirrored else source
-        resize_rows = Taps.linear(self.down.length, size[0], align_corners)
-        resize_columns = Taps.linear(self.across.length, size[1], align_corners)
-        resize_columns = (resize_columns.reversed() if mirrored else resize_columns).only(panel)
-        numbers = self.across.over(resize_columns.inputs())
-        self.lefts = self.across.starts()[numbers]
+        rows = _Line(self.down, size[0], 0, size[0], False, align_corners)
+        columns = _Line(self.across, size[1], panel.start, panel.stop, mirrored, align_corners)
+        self.tops = self.down.starts()[_window_numbers(rows)]
+        self.lefts = self.across.starts()[_window_numbers(columns)]
         self.blank_logits: dict[bytes, Array] = {}
         self.strips = {0: self._strip(0)}
         _, self.strip_height, strip_width = self.strips[0].shape
-        coarse_width = strip_width // len(self.lefts)
-
-        def blend(along: Windows, coarse_size: int) -> Taps:
-            return along.blend(Taps.linear(coarse_size, along.size, align_corners), coarse_size)
-
-        self.rows = blend(self.down, self.strip_height).then(resize_rows)
-        columns = blend(self.across, coarse_width).then(resize_columns)
-        columns_of_strip = Taps(columns.sources - numbers.start * coarse_width, columns.weights)
-        self.columns = Axis(columns_of_strip, self.arrays.from_numpy)
-        self.columns_a_block = COLUMNS_A_BLOCK * max(size[1] // self.across.length, 1)
+        self.rows = _axis(rows, self.strip_height, self.arrays).taps
+        self.columns = _axis(columns, strip_width // len(self.lefts), self.arrays)
+        self.columns_a_block = self.arrays.columns_a_block * max(size[1] // self.across.length, 1)
 
     def logits(self, band: slice) -> Array:
         """Rows `band` of the result, [K,rows,panel]. Bands must come in order: the windows above are forgotten."""
@@ -141,7 +166,7 @@ class View:
 
     def _strip(self, number: int) -> Array:
         """One row of the mosaic, [K,h,windows*w]."""
-        top = self.down.starts()[number]
+        top = self.tops[number]
         first, width = self.lefts[0], self.across.size
         # In one read, since many files are compressed in whole rows.
         pixels = self.source.read_window(slice(top, top + self.down.size), slice(first, self.lefts[-1] + width))

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from segkit.models.acceleration import accelerate
 from segkit.models.folding import for_inference
-from segkit.models.own import Model, OwnModel
+from segkit.models.inspection import has_global_hooks, is_customised
+from segkit.models.own import Model, OwnModel, is_all_segkits
 from segkit.runtime.device import PRECISIONS, Hardware
 
-__all__ = ["Model", "as_input", "copy_for_inference", "frozen_copy", "prepare"]
+__all__ = ["Model", "as_input", "can_be_replayed", "copy_for_inference", "frozen_copy", "prepare"]
 
 
 def as_input(images: Tensor) -> Tensor:
@@ -39,3 +40,11 @@ def frozen_copy(model: Model, dtype: torch.dtype = torch.float32) -> Model:
 
 def copy_for_inference(model: Model, hardware: Hardware) -> Model:
     return prepare(frozen_copy(model, PRECISIONS[hardware.precision]), hardware)
+
+
+def can_be_replayed(model: Model) -> bool:
+    """As a CUDA graph, which runs no Python. A user's module, block or hook might need to be called."""
+    if isinstance(model, OwnModel) or not is_all_segkits(model.config):
+        return False
+    has_hooks = has_global_hooks() or any(map(is_customised, model.modules()))
+    return model.encoder_adapter.can_be_replayed and not has_hooks

@@ -1,7 +1,7 @@
 """Logits upsampled to the size of their masks, a patch at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import product
 
 import torch
@@ -17,7 +17,7 @@ Patch = tuple[slice, slice, slice]
 """Which images, rows and columns."""
 
 
-@lru_cache(16)
+@cache  # never emptied, because a CUDA graph goes on reading these tensors
 def linear_axis(source: int, target: int, align_corners: bool, device: torch.device, dtype: torch.dtype) -> Axis:
     taps = Taps.linear(source, target, align_corners)
     return Axis(taps, lambda block: torch.from_numpy(block).to(dtype).to(device))  # cast first: MPS has no float64

@@ -122,6 +122,7 @@ class TrainingLoop:
                 if self.stop_requested():  # the step is saved, and a scheduler will not wait for a whole split
                     self._stop(step)
 
+            self.learner.replayer.forget()  # validation may need the memory
             final_in = self.run if step == self.plan.last_validated_step else None
             scores = validate(self.learner.result, self.plan, self.hardware, final_in, after_image)
             record = record | {key: scores[key] for key in ("miou", "pixel_accuracy")}

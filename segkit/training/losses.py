@@ -32,6 +32,7 @@ class Loss:
         self.config, self.align_corners = config.loss, config.model.align_corners
         self.batch_size = config.train.batch_size
         self.weights = F.pad(weights, (0, IGNORE + 1 - len(weights))).to(device)
+        self.can_be_replayed = not (self.config.lovasz or config.model.category_consistent)
         if self.config.lovasz:
             from segmentation_models_pytorch.losses import LovaszLoss  # a second to import
 

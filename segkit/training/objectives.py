@@ -14,6 +14,10 @@ Forward = Callable[[Tensor], Outputs]
 
 
 class Objective(Protocol):
+    @property
+    def can_be_replayed(self) -> bool:
+        """As a CUDA graph: it launches the same kernels for any batch, and never waits for their results."""
+
     def weight(self, batch: Batch) -> Tensor:
         """How much there is to learn from in these samples. A step is skipped if its whole batch has 0."""
 
@@ -23,6 +27,8 @@ class Objective(Protocol):
 
 class Criterion(Protocol):
     """Compares a model's outputs with masks: the configured `Loss`, or an `OwnLoss`."""
+
+    can_be_replayed: bool
 
     def pixel_weights(self, masks: Tensor) -> Tensor: ...
 
@@ -34,6 +40,10 @@ class Supervised:
     """Learning from labels: a batch's "images" against its "masks"."""
 
     criterion: Criterion
+
+    @property
+    def can_be_replayed(self) -> bool:
+        return self.criterion.can_be_replayed
 
     def weight(self, batch: Batch) -> Tensor:
         return self.criterion.pixel_weights(batch["masks"]).sum()

@@ -26,6 +26,8 @@ def name_of(function: LossFunction) -> str:
 class OwnLoss:
     """Each output's logits go to the function at full size, in float32. The parts of a batch are averaged."""
 
+    can_be_replayed = False
+
     def __init__(self, function: LossFunction, config: Config, device: torch.device, is_sigmoid: bool) -> None:
         """`is_sigmoid` says that the model has one output, for which the function is written."""
         self.is_sigmoid = is_sigmoid

@@ -14,8 +14,9 @@ from segkit.config import Config
 from segkit.core.errors import InputError, SegkitError
 from segkit.data.loading import Batch
 from segkit.models import Segmenter
-from segkit.models.running import Model, prepare
+from segkit.models.running import Model, can_be_replayed, prepare
 from segkit.runtime import distributed
+from segkit.runtime.cuda_graphs import Replayer
 from segkit.runtime.device import Hardware
 from segkit.training.batch_norm import RunningStatistics, freeze_batch_norm
 from segkit.training.objectives import Objective, Outputs
@@ -88,6 +89,9 @@ class Learner:
         can_run_coarser = isinstance(model, Segmenter) and model.can_run_coarser()
         self.coarse_steps = int(self.config.coarse_share * self.config.steps) if can_run_coarser else 0
         self.failures = 0
+        # DDP and checkpointing run Python in the backward pass.
+        runs_python = is_distributed or self.config.checkpoint_activations
+        self.replayer = Replayer(enabled=can_be_replayed(model) and objective.can_be_replayed and not runs_python)
 
     def work_until(self, step: int) -> float:
         """In steps at the final stride. One at stride 16 takes about half as long."""
@@ -101,6 +105,8 @@ class Learner:
     def step(self, step: int, batch: Batch) -> dict[str, Any]:
         """Learn from this process's share of a batch. Returns the step's line of metrics."""
         rate = learning_rate(step, self.config)
+        if step == self.coarse_steps + 1:
+            self.replayer.forget()
         stride = _as_segmenter(self.model).coarser() if step <= self.coarse_steps else nullcontext()
         with self.hardware.selected(training=True), stride:
             batch = {name: self.hardware.upload(tensor) for name, tensor in batch.items()}
@@ -123,7 +129,7 @@ class Learner:
         self.hardware.seed(int(seeds.generate_state(1)[0]))
         statistics_before = self.statistics.copy()
         batch_weight = distributed.summed(self.objective.weight(batch))
-        loss = self._compute_gradients(batch, batch_weight)
+        loss = self.replayer.run(self._compute_gradients, {**batch, "weight": batch_weight})
         for optimizer in self.optimizers.values():
             self.scaler.unscale_(optimizer)
         gradients = [parameter.grad for parameter in self.model.parameters() if parameter.grad is not None]
@@ -155,8 +161,10 @@ class Learner:
             self.scaler.load_state_dict(scaler_before)
         return attempt
 
-    def _compute_gradients(self, batch: Batch, batch_weight: Tensor) -> Tensor:
+    def _compute_gradients(self, inputs: Batch) -> Tensor:
         """Leave the whole batch's gradient on the parameters. Returns this process's share of the loss."""
+        batch = dict(inputs)
+        batch_weight = batch.pop("weight")
         self.model.zero_grad()
         count = self.config.accumulate
         processes = distributed.world_size()

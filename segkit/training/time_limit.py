@@ -12,12 +12,13 @@ from segkit.core.resize import Size, fit_inside
 from segkit.models.own import Model
 from segkit.runtime import distributed
 from segkit.runtime.console import say
+from segkit.runtime.cuda_graphs import CALLS_BEFORE_RECORDING
 from segkit.runtime.device import Hardware
 from segkit.training.losses import Loss
 from segkit.training.objectives import Supervised
 from segkit.training.step import Learner
 
-TIMED_STEPS = 3
+TIMED_STEPS = 2
 LEARNING_SHARE = 0.94
 """Of the time that is left. The rest goes to loading samples and weights, checkpoints and the report."""
 PREDICTION_COST = 0.4
@@ -32,11 +33,12 @@ def seconds_a_step(model: Model, classes: int, bands: int, config: Config, hardw
     shape = config.train.batch_size // distributed.world_size(), *config.train.crop
     batch = {"images": torch.rand(*shape, bands), "masks": torch.randint(classes, shape, dtype=torch.uint8)}
     seconds = []
-    for _ in range(TIMED_STEPS):
+    warm_up = CALLS_BEFORE_RECORDING + 1 if hardware.device.type == "cuda" else 1
+    for _ in range(warm_up + TIMED_STEPS):
         started = time.monotonic()
         learner.step(config.train.steps, batch)  # the last step is past any phase at a coarser stride
         seconds.append(time.monotonic() - started)
-    after_warm_up = seconds[1:]
+    after_warm_up = seconds[warm_up:]
     return sum(after_warm_up) / len(after_warm_up)
 
 

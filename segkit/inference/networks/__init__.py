@@ -14,6 +14,8 @@ class Arrays(Protocol):
 
     band_elements: int
     """How many full-size logits to make at once."""
+    columns_a_block: int
+    """How many of their columns one matrix product makes. More mean fewer calls, but more products with zero."""
 
     def from_numpy(self, values: np.ndarray) -> Array:
         """As float32."""

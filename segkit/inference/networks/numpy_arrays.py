@@ -12,6 +12,7 @@ _limiting = threading.Lock()
 
 class NumpyArrays:
     band_elements = 1 << 20
+    columns_a_block = 128
 
     def from_numpy(self, values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32)

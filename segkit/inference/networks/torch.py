@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from segkit.models.running import Model, as_input, copy_for_inference
+from segkit.models.running import Model, as_input, can_be_replayed, copy_for_inference
+from segkit.runtime.cuda_graphs import Inputs, Replayer
 from segkit.runtime.device import Hardware
 
 
@@ -15,6 +16,7 @@ class TorchArrays:
         self.device = device
         # Within a CPU's cache, but on a GPU large enough to be worth a launch.
         self.band_elements = 1 << 20 if device.type == "cpu" else 1 << 25
+        self.columns_a_block = 128 if device.type == "cpu" else 2048
 
     def from_numpy(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).float().to(self.device)
@@ -50,18 +52,23 @@ class TorchNetwork:
         self.device = str(hardware.device)
         self.precision = hardware.precision
         self.arrays = TorchArrays(hardware.device)
+        self._replayer = Replayer(enabled=can_be_replayed(self.model))
 
-    @torch.no_grad()
     def __call__(self, images: np.ndarray) -> Tensor:
-        with self.hardware.selected(), self.hardware.autocast():
-            return self.model.outputs(self._input(images))["main"].float().contiguous()
+        with self.hardware.selected():
+            return self._replayer.run(self._logits, {"images": self._upload(images)})
 
     @torch.no_grad()
     def attends(self, image: np.ndarray, y: int, x: int, size: tuple[int, int]) -> dict[str, np.ndarray]:
         """The head's attention from pixel (y, x) of the image as it was at `size`."""
         with self.hardware.selected(), self.hardware.autocast():
-            maps = self.model.attends(self._input(np.stack([image])), y, x, size)
+            maps = self.model.attends(as_input(self._upload(np.stack([image]))), y, x, size)
         return {name: weights.float().cpu().numpy() for name, weights in maps.items()}
 
-    def _input(self, images: np.ndarray) -> Tensor:
-        return as_input(self.hardware.upload(torch.from_numpy(images)))
+    def _upload(self, images: np.ndarray) -> Tensor:
+        return self.hardware.upload(torch.from_numpy(images))
+
+    @torch.no_grad()
+    def _logits(self, inputs: Inputs) -> Tensor:
+        with self.hardware.autocast():
+            return self.model.outputs(as_input(inputs["images"]))["main"].float().contiguous()

@@ -21,6 +21,8 @@ class Encoder:
 
     can_run_coarser = False
     """Whether `coarser` applies."""
+    can_be_replayed = False
+    """Whether the network is known to suit a CUDA graph: it never reads a tensor's values in Python."""
     starts_with_image = False
     """Whether the Segmenter puts the image itself before the network's maps, as `channels` and `strides` then do."""
 

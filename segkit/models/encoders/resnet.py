@@ -16,6 +16,8 @@ RESIDUAL_BLOCKS = (BasicBlock, Bottleneck)
 
 
 class ResNetEncoder(TimmEncoder):
+    can_be_replayed = True
+
     def __init__(self, network: Any) -> None:
         super().__init__(network)
         self.min_side = 1  # every layer pads for itself

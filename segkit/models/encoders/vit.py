@@ -6,6 +6,7 @@ from typing import Any
 import timm
 import torch.nn.functional as F
 from timm.models import model_entrypoint
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from segkit.core.errors import InputError
@@ -56,6 +57,7 @@ class VitEncoder(Encoder):
         strides = [*(fine.feature_info.reduction() if fine else []), stride, stride]
         super().__init__(VitFeatures(transformer, stride, fine), channels, strides)
         self.fine_name = fine_name
+        self.can_be_replayed = type(transformer) is VisionTransformer and (not fine or fine_name.startswith("resnet"))
         # Only ImageNet's classifier reads these.
         transformer.attn_pool = None
         transformer.fc_norm = nn.Identity()

@@ -4,7 +4,7 @@ A program takes one cell: the pixels that lie between the same four coarse logit
 corners receives, so no two programs write to one place, and the result is the same on every run.
 """
 
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ def _score_cell(
     tl.store(corners + (cell * 4 + corner) * classes + k, received, real[None, :])
 
 
-@lru_cache(16)
+@cache  # never emptied, because a CUDA graph goes on reading these tensors
 def _cells(source: int, target: int, align_corners: bool, device: torch.device) -> tuple[Tensor, Tensor]:
     """Along one axis: the pixel at which each cell starts, and how far through its cell each pixel lies."""
     taps = Taps.linear(source, target, align_corners)
