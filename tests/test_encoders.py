@@ -17,7 +17,7 @@ VIT = {"encoder": "test_vit", "detail_encoder": "test_resnet", "output_stride": 
 VIT_KEYS = [f"model.{key}={value}" for key, value in VIT.items()]
 
 
-@pytest.mark.parametrize(("head", "detail"), zip(HEADS, [False, True, "full"] * 3, strict=False))
+@pytest.mark.parametrize(("head", "detail"), list(zip(HEADS, [False, True, "full"] * 3, strict=False)))
 def test_a_transformer_takes_any_size_under_every_head_and_all_of_it_learns(head, detail):
     model, _ = live_model(head, **VIT, detail=detail, width=64)
     for size in [(1, 1), (7, 50), (65, 33)]:

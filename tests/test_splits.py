@@ -114,7 +114,7 @@ def test_a_run_reads_its_data_as_it_did_wherever_that_lies(cli, tmp_path):
     data = pairs(tmp_path / "data", lambda n, mask: mask[::-1], label="others/{n}.png", numbers=range(10))
     with_text(pairs(data, numbers=range(10)), "train.txt", "\n".join("01234567"))
     with_text(data, "test.txt", "8\n9")
-    keys = ("data.images=images/{id}.*", "data.masks=masks/{id}.*")
+    keys = ("data.images=images/{id}.*", "data.masks=masks/{id}.*", "train.held_out_share=0")
     cli("train", "custom", *TINY, *keys, "--data", data, "--out", run := tmp_path / "run")
     scores = segkit.evaluate(run)
     (data / "images").rename(data / "scans")
