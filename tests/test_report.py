@@ -21,7 +21,7 @@ def test_in_a_browser_it_asks_for_nothing_and_names_stay_text(cli, camvid, demo,
                 page.on(kind, lambda event, events=events: events.append(getattr(event, "url", event)))
             page.goto(path.as_uri())
             assert [event for event in events if not str(event).startswith("data:")] == [path.as_uri()]
-            assert all(name in page.inner_text("body") for name in [*NAMES[:4], "<b>run", "is taken for"])
+            assert all(name in page.inner_text("body") for name in [*NAMES[:4], "<b>run", "is taken for", "is really"])
             assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * pictures
             assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, 380]
 

@@ -22,6 +22,12 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
     "--scales": {"metavar": "S", "nargs": "+", "type": float, "help": "average over these multiples of the test size"},
     "--flip": {"action": "store_true", "default": None, "help": "average with the mirrored image"},
     "--window": {"metavar": ("H", "W"), "nargs": 2, "type": int, "help": "slide a window of this size"},
+    "--threshold": {
+        "metavar": "P",
+        "type": float,
+        "help": "of two classes, the probability above which a pixel is foreground (default: 0.5)",
+    },
+    "--per-image": {"metavar": "FILE.csv", "help": "also write each image's scores"},
     "--rescale": {
         "metavar": "HOW",
         "help": "for images of another size than the training images: auto (default), fit (the same scene in more "
@@ -48,7 +54,7 @@ _ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 _RUNS_A_MODEL = ("--device", "--precision", "--plugin")
 _FITTING = ("--rescale", "--bands", "--value-range")
-_PROTOCOL = ("--scales", "--flip", "--window", *_FITTING)
+_PROTOCOL = ("--scales", "--flip", "--window", "--threshold", *_FITTING)
 
 
 def parse(argv: Sequence[str]) -> Namespace:
@@ -74,11 +80,11 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--seeds", metavar="N", type=int, default=3, help="runs of each variant (default: 3)")
     add("--out", metavar="DIR", help="the folder of the runs; give it again to continue")
 
-    shared = ("model", "overrides", "--data", "--split", *_PROTOCOL, "--json", *_RUNS_A_MODEL)
+    shared = ("model", "overrides", "--data", "--split", *_PROTOCOL, "--json", "--per-image", *_RUNS_A_MODEL)
     add = command("evaluate", "score a model on a split", *shared)
     add("--submission", metavar="DIR", help="also write the files that the benchmark's server takes")
 
-    add = command("score", "score saved masks", "recipe", "overrides", "--data", "--split", "--json")
+    add = command("score", "score saved masks", "recipe", "overrides", "--data", "--split", "--json", "--per-image")
     add("--predictions", metavar="DIR", required=True, help="class-index PNGs named after the images")
 
     add = command("predict", "segment images and videos", "model", *_PROTOCOL, *_RUNS_A_MODEL)

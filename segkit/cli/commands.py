@@ -2,20 +2,22 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from segkit.config import Config, dump_config, load_config, override, shipped_recipes
 from segkit.core.errors import InputError
-from segkit.io.files import refuse_existing
+from segkit.io.files import refuse_existing, write_atomically
 from segkit.runtime.console import format_table, percent, say, speaks
 
-_PROTOCOL_KEYS = ("scales", "flip", "window", "rescale", "bands", "value_range")
+_PROTOCOL_KEYS = ("scales", "flip", "window", "threshold", "rescale", "bands", "value_range")
 
 
 def train(arguments: Namespace) -> None:
     from segkit import training
-    from segkit.evaluation.scores import format_scores
+    from segkit.evaluation.score_tables import format_scores
     from segkit.io.runs import Run
 
     continues_itself = arguments.resume and Run(Path(arguments.recipe)).exists()
@@ -32,16 +34,17 @@ def evaluate(arguments: Namespace) -> None:
     from segkit import evaluation
 
     options = _given(arguments, "data", "split", "submission", *_PROTOCOL_KEYS)
-    _show_scores(
-        evaluation.evaluate(arguments.model, arguments.overrides, **options, **_hardware(arguments)), arguments
-    )
+    options |= _hardware(arguments)
+    _show_scores(partial(evaluation.evaluate, arguments.model, arguments.overrides, **options), arguments)
 
 
 def score(arguments: Namespace) -> None:
     from segkit import evaluation
 
     options = _given(arguments, "data", "split")
-    _show_scores(evaluation.score(arguments.recipe, arguments.predictions, arguments.overrides, **options), arguments)
+    _show_scores(
+        partial(evaluation.score, arguments.recipe, arguments.predictions, arguments.overrides, **options), arguments
+    )
 
 
 def predict(arguments: Namespace) -> None:
@@ -153,7 +156,11 @@ def _show(result: str) -> None:
         print(result)
 
 
-def _show_scores(scores: dict[str, Any], arguments: Namespace) -> None:
-    from segkit.evaluation.scores import format_scores
+def _show_scores(compute: Callable[[], dict[str, Any]], arguments: Namespace) -> None:
+    from segkit.evaluation.score_tables import format_scores, images_as_csv
 
+    table = refuse_existing(Path(arguments.per_image), ".csv") if arguments.per_image else None  # before the slow part
+    scores = compute()
     _show(json.dumps(scores) if arguments.json else format_scores(scores))
+    if table and speaks():
+        write_atomically(table, images_as_csv(scores))

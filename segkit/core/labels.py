@@ -14,6 +14,7 @@ from segkit.core.errors import InputError
 IGNORE = 255
 MAX_CLASSES = 255  # class masks are bytes, and one value means "ignore"
 UNKNOWN = -1
+BACKGROUND = "background"
 
 # A raw value is a grey level or palette index, or a colour packed as COLOR + 0xRRGGBB.
 COLOR = 1 << 24
@@ -87,6 +88,19 @@ class LabelSpace:
     @classmethod
     def numbered(cls, count: int) -> "LabelSpace":
         return cls.of([str(index) for index in range(count)])
+
+    @property
+    def background(self) -> int | None:
+        """The class of that name, if there are others too."""
+        named = [index for index, name in enumerate(self.names) if is_background(name)]
+        return named[0] if named and len(self) > 1 else None
+
+    @property
+    def positive(self) -> int | None:
+        """Of two classes, the one that is sought: the second, unless that is the background."""
+        if len(self) != 2:
+            return None
+        return 0 if self.background == 1 else 1
 
     @cached_property
     def _lookup(self) -> dict[int, int]:
@@ -163,3 +177,7 @@ def match_names(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
     loose = {plain(name): index for index, name in enumerate(others)}
     found = {index: exact.get(name, loose.get(plain(name))) for index, name in enumerate(names)}
     return {index: other for index, other in found.items() if other is not None}
+
+
+def is_background(name: str) -> bool:
+    return bool(match_names([name], [BACKGROUND]))

@@ -201,6 +201,7 @@ class TestConfig(Section):
     stride: Size | None = None
     tile: Size = (512, 512)
     rescale: Literal["auto", "fit"] | Annotated[float, Field(ge=0.001, le=16)] = "auto"
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     unscored: Annotated[tuple[str, ...], Listed] = ()
     bands: BandNumbers | None = None
     value_range: Annotated[tuple[float, float], Listed] | None = None

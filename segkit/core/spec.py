@@ -46,6 +46,10 @@ class ModelSpec(Section):
         """Opening a model must never start a download, or read another file."""
         return architecture.model_copy(update={"pretrained": False})
 
+    def require_usable_threshold(self) -> None:
+        if self.protocol.threshold is not None and self.labels.positive is None:
+            raise InputError(f"test.threshold is for two classes, and there are {len(self.labels)}. Leave it out.")
+
     def conversion_for(
         self, pixels: np.ndarray, name: object = "The image", valid: np.ndarray | None = None
     ) -> Conversion:

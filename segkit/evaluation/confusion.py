@@ -15,6 +15,11 @@ def mean_of_present(scores: np.ndarray) -> np.ndarray:
     return ratio(np.nansum(scores, -1), (~np.isnan(scores)).sum(-1))
 
 
+def dice_of(iou: np.ndarray) -> np.ndarray:
+    """Dice is 2 TP / (2 TP + FP + FN), and IoU is TP / (TP + FP + FN)."""
+    return 2 * iou / (1 + iou)
+
+
 @dataclass(frozen=True)
 class ConfusionMatrix:
     counts: np.ndarray
@@ -44,7 +49,11 @@ class ConfusionMatrix:
     def iou(self) -> np.ndarray:
         return ratio(self.intersection(), self.union())
 
+    def precision(self) -> np.ndarray:
+        return ratio(self.intersection(), self.counts.sum(0))
+
     def class_accuracy(self) -> np.ndarray:
+        """Also called recall."""
         return ratio(self.intersection(), self.counts.sum(1))
 
     def pixel_accuracy(self) -> np.ndarray:

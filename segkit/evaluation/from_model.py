@@ -15,6 +15,7 @@ from segkit.core.labels import LabelSpace
 from segkit.data.check import check_dataset
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
+from segkit.evaluation.curve import count_levels
 from segkit.evaluation.saved_masks import Submission
 from segkit.evaluation.scores import Scores, summarise
 from segkit.evaluation.split import Folder, config_for_data, open_split, require_same_model
@@ -126,13 +127,25 @@ def tally_predictions(
 
     def tallies(share: Sequence[Sample]) -> Iterator[Tally]:
         for sample, image, truth in map_ahead(read, share):
-            predicted = predictor.classes(image)
+            predicted, tally = _tally_one(predictor, sample, image, truth, labels, full)
             if keep:
                 keep(sample, predicted)
-            yield Tally.of(sample, truth, predicted, labels, full)
+            yield tally
 
     share = distributed.shard(samples)
     total = Tally.empty(len(labels))
     for part in distributed.on_each(lambda: Tally.total(tallies(share), len(share), len(labels))):
         total.add(part)
     return total
+
+
+def _tally_one(
+    predictor: Predictor, sample: Sample, image: ArraySource, truth: np.ndarray, labels: LabelSpace, full: bool
+) -> tuple[np.ndarray, Tally]:
+    positive = predictor.labels.positive
+    if positive is None or not full:
+        predicted = predictor.classes(image)
+        return predicted, Tally.of(sample, truth, predicted, labels, full)
+    predicted, confidence = map(np.asarray, predictor.predict_with_confidence(image))
+    tally = Tally.of(sample, truth, predicted, labels, full)
+    return predicted, replace(tally, levels=count_levels(truth, predicted, confidence, positive))

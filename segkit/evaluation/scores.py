@@ -1,4 +1,4 @@
-"""From a tally to the scores, as JSON and as a table."""
+"""From a tally to the scores."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ from segkit.config import Config
 from segkit.core.errors import InputError, suggest
 from segkit.core.labels import LabelSpace, match_names
 from segkit.evaluation import cityscapes
-from segkit.evaluation.confusion import mean_of_present, ratio
+from segkit.evaluation.confusion import dice_of, mean_of_present, ratio
+from segkit.evaluation.curve import precision_recall_curve
 from segkit.evaluation.tally import Tally
-from segkit.runtime.console import format_table, percent
 
 Scores = dict[str, Any]
 """What `--json` prints. Scores run from 0 to 1, and are None where there was nothing to score."""
@@ -30,15 +30,30 @@ def scored_classes(config: Config, labels: LabelSpace) -> np.ndarray:
 def summarise(tally: Tally, config: Config, labels: LabelSpace) -> Scores:
     confusion = tally.confusion
     scored = scored_classes(config, labels)
-    by_class = {"iou": confusion.iou(), "accuracy": confusion.class_accuracy(), "boundary_iou": ratio(*tally.boundary)}
+    by_class = {
+        "iou": confusion.iou(),
+        "dice": dice_of(confusion.iou()),
+        "precision": confusion.precision(),
+        "recall": confusion.class_accuracy(),
+        "accuracy": confusion.class_accuracy(),
+        "boundary_iou": ratio(*tally.boundary),
+    }
     scores: Scores = {
         "miou": mean_of_present(by_class["iou"][scored]),
         "miou_interval": bootstrap_interval(tally, scored),
+        "mean_dice": mean_of_present(by_class["dice"][scored]),
+        "mean_precision": mean_of_present(by_class["precision"][scored]),
         "pixel_accuracy": confusion.pixel_accuracy(),
         "class_accuracy": mean_of_present(by_class["accuracy"][scored]),
         "boundary_miou": mean_of_present(by_class["boundary_iou"][scored]),
         "images": len(tally.images),
     }
+    if labels.background is not None:
+        foreground = scored & (np.arange(len(labels)) != labels.background)
+        scores["foreground_miou"] = mean_of_present(by_class["iou"][foreground])
+        scores["foreground_dice"] = mean_of_present(by_class["dice"][foreground])
+    if curve := precision_recall_curve(tally.levels):
+        scores["curve"] = curve
     if config.data.format == "cityscapes":
         by_category = {"iou": cityscapes.by_category(confusion).iou()}
         scores["category_miou"] = mean_of_present(by_category["iou"])
@@ -47,7 +62,21 @@ def summarise(tally: Tally, config: Config, labels: LabelSpace) -> Scores:
             scores["iiou"], scores["category_iiou"] = map(mean_of_present, (by_class["iiou"], by_category["iiou"]))
         scores["categories"] = _rows(cityscapes.CATEGORIES, by_category)
     scores["classes"] = _rows(labels.names, {**by_class, "pixels": confusion.counts.sum(1), "scored": scored})
+    scores["by_image"] = [_image_row(id, tally.images[id], scored, labels) for id in sorted(tally.images)]
     return _as_json({**scores, "confusion": confusion.counts})
+
+
+def _image_row(id: str, overlap: np.ndarray, scored: np.ndarray, labels: LabelSpace) -> dict[str, Any]:
+    iou = ratio(*overlap)
+    dice = dice_of(iou)
+    present = np.flatnonzero(~np.isnan(iou))
+    return {
+        "image": id,
+        "miou": mean_of_present(iou[scored]),
+        "mean_dice": mean_of_present(dice[scored]),
+        "iou": {labels.names[index]: iou[index] for index in present},
+        "dice": {labels.names[index]: dice[index] for index in present},
+    }
 
 
 def bootstrap_interval(tally: Tally, scored: np.ndarray) -> np.ndarray | None:
@@ -76,27 +105,3 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_as_json, value))
     return None if value != value else value  # JSON has no NaN
-
-
-def format_scores(scores: Scores) -> str:
-    if scores["miou"] is None:
-        return f"{scores['images']:,} images, with no labelled pixel to score."
-    means = {"iou": "miou", "accuracy": "class_accuracy", "boundary_iou": "boundary_miou", "iiou": "iiou"}
-    tables = [_table("Class", scores["classes"], {key: scores[mean] for key, mean in means.items() if mean in scores})]
-    if "categories" in scores:
-        means = {"iou": "category_miou", "iiou": "category_iiou"}
-        tables.append(_table("Category", scores["categories"], {k: scores[m] for k, m in means.items() if m in scores}))
-    interval = (
-        " (95% interval {} to {})".format(*map(percent, scores["miou_interval"])) if scores["miou_interval"] else ""
-    )
-    summary = f"mIoU {percent(scores['miou'])}{interval}, pixel accuracy {percent(scores['pixel_accuracy'])}"
-    return "\n\n".join([*tables, f"{summary}, on {scores['images']:,} images"])
-
-
-def _table(title: str, rows: list[dict[str, Any]], means: dict[str, float | None]) -> str:
-    headings = {"iou": "IoU", "accuracy": "Accuracy", "boundary_iou": "Boundary IoU", "iiou": "iIoU"}
-    lines = [
-        [row["name"] + ("" if row.get("scored", True) else " (not in the mean)"), *(percent(row[key]) for key in means)]
-        for row in [*rows, {"name": "(mean)", **means}]
-    ]
-    return format_table([title, *(headings[key] for key in means)], lines)

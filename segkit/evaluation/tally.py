@@ -11,6 +11,7 @@ from segkit.data.sample import Sample
 from segkit.evaluation.boundary import boundary_counts
 from segkit.evaluation.cityscapes import weighted_confusion
 from segkit.evaluation.confusion import ConfusionMatrix
+from segkit.evaluation.curve import LEVELS
 from segkit.runtime.console import progress
 
 
@@ -22,7 +23,9 @@ class Tally:
     instances: np.ndarray | None
     """Cityscapes' instance-weighted confusion. None unless every image has its instances."""
     images: dict[str, np.ndarray] = field(default_factory=dict)
-    """Each image's intersection and union, [2,K], for the bootstrap and for picking examples."""
+    """Each image's intersection and union, [2,K], for the bootstrap and for its own scores."""
+    levels: np.ndarray = field(default_factory=lambda: np.zeros((2, LEVELS), np.int64))
+    """For the precision-recall curve. Counted only where a model of two classes gives its probabilities."""
 
     @classmethod
     def empty(cls, classes: int) -> "Tally":
@@ -52,4 +55,5 @@ class Tally:
         self.confusion += other.confusion
         self.boundary += other.boundary
         self.instances = None if self.instances is None or other.instances is None else self.instances + other.instances
+        self.levels += other.levels
         self.images |= other.images

@@ -39,7 +39,7 @@ def load(model: ModelLike, *, device: str = "auto", precision: str = "auto", **p
         device: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.
         precision: `auto` for the fastest, or `fp32`, `bf16` or `fp16`.
         **protocol: Replaces keys of the model's `test` section: `scales`, `flip`, `window`, `stride`, `fit`, `tile`,
-            `rescale`, `bands`, `value_range`.
+            `rescale`, `threshold`, `bands`, `value_range`.
 
     Returns:
         A `Predictor`.

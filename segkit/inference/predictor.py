@@ -46,6 +46,7 @@ class Predictor:
     """
 
     def __init__(self, network: Network, spec: ModelSpec) -> None:
+        spec.require_usable_threshold()
         self.network, self.spec = network, spec
         self.labels, self.protocol = spec.labels, spec.protocol
         self._said: set[str] = set()
@@ -171,13 +172,25 @@ class Predictor:
         return classes
 
     def _write(self, source: FittedSource, rescale: Rescale, mask: Sink, confidence: Sink | None) -> None:
-        arrays = self.network.arrays
-        for rows, columns, scores in self._scores(source, rescale, as_probabilities=confidence is not None):
+        needs_probabilities = confidence is not None or self.protocol.threshold is not None
+        for rows, columns, scores in self._scores(source, rescale, needs_probabilities):
             valid = source.read_valid(rows, columns)
+            classes, probability = self._decide(scores, with_probability=confidence is not None)
             if confidence is not None:
-                probability = arrays.to_numpy(arrays.best_score(scores))
                 confidence.write_window(rows, columns, _where(valid, np.rint(255 * probability).astype(np.uint8), 0))
-            mask.write_window(rows, columns, _where(valid, arrays.to_numpy(arrays.best_class(scores)), IGNORE))
+            mask.write_window(rows, columns, _where(valid, classes, IGNORE))
+
+    def _decide(self, scores: Array, with_probability: bool) -> tuple[np.ndarray, Any]:
+        """Each pixel's class, and if that is wanted the probability of this class."""
+        arrays = self.network.arrays
+        positive, threshold = self.labels.positive, self.protocol.threshold
+        if positive is None or threshold is None:
+            probability = arrays.to_numpy(arrays.best_score(scores)) if with_probability else None
+            return arrays.to_numpy(arrays.best_class(scores)), probability
+        of_positive = arrays.to_numpy(scores[positive])
+        is_positive = of_positive > threshold
+        classes = np.where(is_positive, np.uint8(positive), np.uint8(1 - positive))
+        return classes, np.where(is_positive, of_positive, 1 - of_positive)
 
     def _scores(self, source: Source, rescale: Rescale, as_probabilities: bool) -> Iterator[tuple[slice, slice, Array]]:
         """Windows of the result, with their scores [K,h,w]: the mean of the views' probabilities, or one's logits."""

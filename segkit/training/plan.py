@@ -109,6 +109,7 @@ def make_plan(
     scored_classes(config, labels)
     # A resumed run keeps the table that it began with, though the folder may now number the same classes otherwise.
     card = Card.of(config, resumed.labels if resumed else labels, dataset.held_out, **from_data)
+    card.spec.require_usable_threshold()
     return Plan(
         config,
         labels,

@@ -3,12 +3,8 @@
 import json
 from collections.abc import Callable
 
-import numpy as np
-
-from segkit.evaluation.confusion import mean_of_present, ratio
 from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import Scores, summarise
-from segkit.evaluation.tally import Tally
 from segkit.inference import Predictor
 from segkit.inference.networks.torch import TorchNetwork
 from segkit.inference.opening import FittedSource
@@ -35,13 +31,13 @@ def validate(
     scores = summarise(tally, plan.config, plan.labels)
     if final_in:
         about = {"parameters": sum(parameter.numel() for parameter in model.parameters()), "hardware": str(hardware)}
-        distributed.on_first(lambda: _keep(scores | about, tally, predictor, plan, final_in))
+        distributed.on_first(lambda: _keep(scores | about, predictor, plan, final_in))
     return scores
 
 
-def _keep(scores: Scores, tally: Tally, predictor: Predictor, plan: Plan, run: Run) -> None:
-    by_image = {id: float(mean_of_present(ratio(*overlap))) for id, overlap in tally.images.items()}
-    scored = [sample for sample in plan.validation if not np.isnan(by_image[sample.id])]
+def _keep(scores: Scores, predictor: Predictor, plan: Plan, run: Run) -> None:
+    by_image = {row["image"]: row["miou"] for row in scores["by_image"]}
+    scored = [sample for sample in plan.validation if by_image[sample.id] is not None]
     worst_first = sorted(scored, key=lambda sample: by_image[sample.id])
     worst = worst_first[: min(EXAMPLES, len(scored) // 2)]
     best = worst_first[len(worst) :][::-1][:EXAMPLES]

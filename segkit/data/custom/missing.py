@@ -7,10 +7,9 @@ import numpy as np
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
-from segkit.core.labels import IGNORE, UNKNOWN
+from segkit.core.labels import IGNORE, UNKNOWN, is_background
 from segkit.data.choice import Reading
 from segkit.data.custom.folder import folder_of
-from segkit.data.custom.formats.annotations import is_background
 from segkit.data.custom.labelling import Labelling
 from segkit.data.custom.names import normalised_words
 from segkit.data.custom.splits.listed import Splits

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -17,6 +18,7 @@ RUN_COLORS = ("#2f6db5", "#e07b26", "#2e9467", "#c2415d", "#7d5bbe", "#8a6d3b", 
 MOST_POINTS = 200
 MOST_CLASSES = 30
 LABEL_WIDTH = 22
+MARKED_THRESHOLDS = {0.1: "v", 0.5: "o", 0.9: "^"}
 
 STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -67,6 +69,22 @@ def confusion(run: Summary) -> bytes:
     for true, taken in np.argwhere(shares >= 0.005):
         color = "white" if shares[true, taken] > 0.35 else "#1f2937"
         axes.text(taken, true, f"{100 * shares[true, taken]:.0f}", ha="center", va="center", color=color, size=9)
+    return _svg(figure)
+
+
+@mpl.rc_context(STYLE)  # type: ignore[arg-type]
+def precision_recall(curve: dict[str, Any]) -> bytes:
+    """With a dot at a few thresholds."""
+    thresholds = np.array(curve["thresholds"])
+    recall, precision = (100 * np.array(curve[key], float) for key in ("recall", "precision"))
+    figure = Figure((5, 3.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="recall", ylabel="precision", xlim=(0, 104), ylim=(0, 104))
+    axes.plot(recall, precision, color=run_color(0), linewidth=1.5)
+    for threshold, marker in MARKED_THRESHOLDS.items():
+        nearest = np.abs(thresholds - threshold).argmin()
+        axes.plot(recall[nearest], precision[nearest], marker, color="#1f2937", label=str(threshold))
+    axes.legend(title="threshold", loc="lower left", frameon=False)
+    axes.grid(color="#e8ebef")
     return _svg(figure)
 
 

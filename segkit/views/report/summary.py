@@ -11,7 +11,7 @@ from segkit.config import Config, load_config
 from segkit.core.errors import InputError
 from segkit.io.runs import Run
 
-CONFUSIONS_NAMED = 6
+CONFUSIONS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,30 @@ class Summary:
 
     def confusion_shares(self) -> np.ndarray:
         """Of each true class, the share that went to each predicted one."""
-        counts = np.array(self.scores["confusion"] if self.scores else [[]])
-        return counts / np.maximum(counts.sum(1, keepdims=True), 1)
+        return _row_shares(self._counts())
 
-    def worst_confusions(self) -> list[tuple[str, str, float]]:
-        shares = self.confusion_shares()
+    def worst_misses(self) -> list[tuple[str, str, float]]:
+        """A true class, what it is taken for, and that share of its pixels."""
+        return self._largest_mistakes(self.confusion_shares())
+
+    def worst_false_alarms(self) -> list[tuple[str, str, float]]:
+        """A predicted class, what it really is, and that share of its pixels."""
+        return self._largest_mistakes(_row_shares(self._counts().T))
+
+    def _counts(self) -> np.ndarray:
+        return np.array(self.scores["confusion"] if self.scores else [[]])
+
+    def _largest_mistakes(self, shares: np.ndarray) -> list[tuple[str, str, float]]:
         names = list(self.by_name())
         np.fill_diagonal(shares, 0)
         pairs = (divmod(int(index), len(names)) for index in np.argsort(-shares, axis=None)[:CONFUSIONS_NAMED])
-        return [(names[true], names[taken], shares[true, taken]) for true, taken in pairs if shares[true, taken]]
+        return [(names[row], names[column], shares[row, column]) for row, column in pairs if shares[row, column]]
 
     def examples(self, kind: str) -> list[tuple[dict[str, Any], bytes]]:
         listed = (item for item in (self.scores or {}).get("examples", []) if item["kind"] == kind)
         paths = ((item, self.run.example(kind, int(item["number"]))) for item in listed)
         return [(item, path.read_bytes()) for item, path in paths if path.is_file()]
+
+
+def _row_shares(counts: np.ndarray) -> np.ndarray:
+    return counts / np.maximum(counts.sum(1, keepdims=True), 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segkit.core.errors import InputError
-from segkit.core.labels import IGNORE, MAX_CLASSES, match_names
+from segkit.core.labels import BACKGROUND, IGNORE, MAX_CLASSES, is_background
 from segkit.data.custom.formats.shapes import Patch, Shape, Size, cover_picture
 from segkit.data.sample import Sample
 from segkit.io.files import stamp
@@ -17,7 +17,7 @@ from segkit.io.images import MAX_PIXELS
 from segkit.io.masks import MaskFile
 
 IGNORED_NAME = "__ignore__"
-BACKGROUND, FOREGROUND = "background", "foreground"
+FOREGROUND = "foreground"
 
 
 @dataclass
@@ -52,10 +52,6 @@ class Format(NamedTuple):
     file_per_image: bool = False
     overlap: str = "smaller"
     """Which of two shapes lies on top: the `later`, where the tool keeps an order, or else the `smaller`."""
-
-
-def is_background(name: str) -> bool:
-    return bool(match_names([name], [BACKGROUND]))
 
 
 def drawn_names(names: Iterable[str], source: Path) -> tuple[str, ...]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few, suggest
-from segkit.core.labels import MAX_CLASSES
+from segkit.core.labels import BACKGROUND, MAX_CLASSES
 from segkit.data.choice import Choice, Reading
-from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND
+from segkit.data.custom.formats.annotations import FOREGROUND
 from segkit.data.custom.formats.geojson import Figure
 from segkit.data.custom.formats.shapes import Shape
 from segkit.data.custom.names import normalised_words

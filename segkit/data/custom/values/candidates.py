@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
-from segkit.core.labels import COLOR, show_value
+from segkit.core.labels import BACKGROUND, COLOR, is_background, show_value
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import IGNORED_NAME
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.evidence import two_encodings
 from segkit.data.custom.values.ignore_value import with_ignore_value

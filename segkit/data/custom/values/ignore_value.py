@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
-from segkit.core.labels import IGNORE
+from segkit.core.labels import BACKGROUND, IGNORE
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME
+from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.evidence import placement_of
 from segkit.data.custom.values.naming import (

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from segkit.core.labels import COLOR, match_names, pack, show_value
+from segkit.core.labels import BACKGROUND, COLOR, is_background, match_names, pack, show_value
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import IGNORED_NAME
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.naming import (
     Candidates,

@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from segkit.config import DataConfig
-from segkit.core.labels import COLOR, IGNORE, pack, unpack
+from segkit.core.labels import BACKGROUND, COLOR, IGNORE, is_background, pack, unpack
 from segkit.data.choice import Keys
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME
 
 Naming = dict[int, str]
 """The name of each raw value's class, or IGNORED_NAME."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
-from segkit.core.labels import IGNORE, LabelSpace, match_names, pack
+from segkit.core.labels import IGNORE, LabelSpace, is_background, match_names, pack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import read_class_list
 from segkit.data.custom.folder import Folder
-from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME
 from segkit.data.custom.values.census import Masks
 from segkit.data.custom.values.naming import Naming, has_only_names, keys_for
 from segkit.data.custom.values.table import naming_of

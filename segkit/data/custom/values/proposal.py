@@ -6,10 +6,10 @@ import numpy as np
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
-from segkit.core.labels import COLOR, COLOR_TOLERANCE, pack, unpack
+from segkit.core.labels import BACKGROUND, COLOR, COLOR_TOLERANCE, pack, unpack
 from segkit.data.choice import Choice, Keys, Reading
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND
+from segkit.data.custom.formats.annotations import FOREGROUND
 from segkit.data.custom.values.binary import binary_threshold
 from segkit.data.custom.values.candidates import candidate_namings
 from segkit.data.custom.values.census import Census

@@ -6,10 +6,10 @@ import numpy as np
 
 from segkit.config import DataConfig
 from segkit.core.errors import first_few
-from segkit.core.labels import COLOR, MAX_CLASSES, pack, show_value, unpack
+from segkit.core.labels import BACKGROUND, COLOR, MAX_CLASSES, is_background, pack, show_value, unpack
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, FOREGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import FOREGROUND, IGNORED_NAME
 from segkit.data.custom.values.candidates import candidate_namings
 from segkit.data.custom.values.census import Census
 from segkit.data.custom.values.naming import (

@@ -6,10 +6,21 @@ from dataclasses import replace
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few, suggest
-from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, UNKNOWN, LabelSpace, distinct_colors, match_names, unpack
+from segkit.core.labels import (
+    BACKGROUND,
+    COLOR,
+    IGNORE,
+    MAX_CLASSES,
+    UNKNOWN,
+    LabelSpace,
+    distinct_colors,
+    is_background,
+    match_names,
+    unpack,
+)
 from segkit.data.choice import Choice, Reading
 from segkit.data.custom.class_list import Entry
-from segkit.data.custom.formats.annotations import BACKGROUND, IGNORED_NAME, is_background
+from segkit.data.custom.formats.annotations import IGNORED_NAME
 from segkit.data.custom.values.naming import Naming, raw_value
 from segkit.runtime.console import format_table
 
