@@ -50,7 +50,8 @@ def score(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     from segkit.inference import command
 
-    outputs = _given(arguments, "masks_only", "frame_masks", "color", "raw_ids", "confidence", "areas")
+    outputs = _given(arguments, "masks_only", "frame_masks", "color", "raw_ids", "confidence")
+    outputs |= _given(arguments, "areas", "objects", "shapes", "min_area")
     options = _given(arguments, *_PROTOCOL_KEYS) | _hardware(arguments)
     command.predict(arguments.model, arguments.inputs, arguments.out, plugins=arguments.plugin, **outputs, **options)
 

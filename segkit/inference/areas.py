@@ -1,6 +1,5 @@
 """The area of each class in each mask of an output folder, as one CSV or JSON file."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from segkit.io.files import digest
 from segkit.io.geotiff import is_georeferenced
 from segkit.io.provenance import class_indices, origin_of
 from segkit.io.results import Page, read_result
-from segkit.io.tables import as_csv
+from segkit.io.tables import as_table
 from segkit.runtime.threads import map_ahead
 
 _COLUMNS = ("image", "class", "pixels", "share")
@@ -63,14 +62,7 @@ class Areas:
 
     def encode(self, file_format: str) -> Iterator[bytes]:
         rows = (row[: len(self._columns)] for row in self._rows())
-        if file_format == "csv":
-            yield as_csv([self._columns])
-            yield from (as_csv([row]) for row in rows)
-            return
-        yield b"["
-        for number, row in enumerate(rows):
-            yield (b",\n" if number else b"") + json.dumps(dict(zip(self._columns, row, strict=True))).encode()
-        yield b"]"
+        return as_table(self._columns, rows, file_format)
 
     def _rows(self) -> Iterator[Row]:
         def count_ahead(mask: Path) -> Iterator[Row]:

@@ -15,6 +15,7 @@ from segkit.inference.inputs import noun_for
 from segkit.inference.jobs import Job, Planner
 from segkit.inference.leftovers import Leftover, find_leftovers, mark_outdated
 from segkit.inference.media import KINDS, Medium
+from segkit.inference.objects.files import ObjectFiles, ObjectRequest
 from segkit.inference.outputs import State, path_from
 from segkit.inference.predictor import Predictor
 from segkit.inference.scenes import predict_scenes
@@ -51,6 +52,7 @@ def predict_folder(
     kinds: Sequence[str],
     has_frame_masks: bool,
     areas_format: str | None,
+    objects: ObjectRequest | None = None,
 ) -> Outcome:
     """Bring `out` up to date. `model_files` are the model and its plugins; `kinds` are some of KINDS."""
     memo = FileMemo(out)
@@ -70,11 +72,16 @@ def predict_folder(
         leftovers = list(find_leftovers(out, current, input_paths, settings_hash, memo))
         tables = TableFiles(out)
         outcome.notes += mark_outdated(leftovers, out, tables)
+        masks = _masks_to_count(jobs, leftovers, out)
         if names := areas_tables(out, areas_format, tables):
-            areas = Areas(_masks_to_count(jobs, leftovers, out), predictor.labels, memo)
+            areas = Areas(masks, predictor.labels, memo)
             for name in names:
                 _write_areas(areas, name, out, tables, outcome)
             outcome.notes += areas.notes
+        if objects:
+            object_files = ObjectFiles(objects, out, masks, memo)
+            object_files.write(predictor.labels, tables)
+            outcome.notes += dict.fromkeys(object_files.notes)
         return outcome
     finally:
         memo.save()

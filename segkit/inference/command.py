@@ -10,6 +10,7 @@ from segkit.inference.batch import predict_folder
 from segkit.inference.inputs import find_images, noun_for
 from segkit.inference.loading import load
 from segkit.inference.locate import locate_model
+from segkit.inference.objects.files import ObjectRequest
 from segkit.runtime.console import say
 
 Name: TypeAlias = "str | os.PathLike[str]"
@@ -26,6 +27,9 @@ def predict(
     raw_ids: bool = False,
     confidence: bool = False,
     areas: Literal["csv", "json"] | None = None,
+    objects: Literal["csv", "json"] | None = None,
+    shapes: Literal["geojson", "coco", "labelme", "yolo"] | None = None,
+    min_area: int | None = None,
     plugins: Sequence[Name] = (),
     **options: Any,
 ) -> Path:
@@ -36,11 +40,14 @@ def predict(
         inputs: An image, a stack, a GeoTIFF, a video or a folder, or several; or `camera:N`.
         out: Gets `masks/` and `overlays/`. Finished inputs are not redone, and corrected results are kept.
         masks_only: Write no overlays.
-        frame_masks: Write a video's masks too. `masks_only` and `areas` imply it.
+        frame_masks: Write a video's masks too. `masks_only`, `areas`, `objects` and `shapes` imply it.
         color: Also write RGB masks to `colors/`.
         raw_ids: Also write the dataset's own values to `ids/`.
         confidence: Also write each pixel's probability to `confidence/`.
         areas: Also write the pixels of each class in each image or frame, in this format.
+        objects: Also write a table of the connected regions, in this format. It implies `confidence`.
+        shapes: Also write their outlines to `shapes/`, in this format.
+        min_area: Leave regions of fewer pixels out of `objects` and `shapes`.
         plugins: Your files that define parts of the model. They are not run, but a change to one outdates the results.
         **options: As for `load`, such as `device` and `flip`.
 
@@ -55,16 +62,18 @@ def predict(
     if not isinstance(model, str | os.PathLike):
         raise InputError("Results are marked with their model's file. Give a run folder or a file as the model.")
     folder = Path(out).expanduser()
+    request = ObjectRequest.of(objects, shapes, min_area, folder)
     names = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     found = find_images([os.fspath(name) for name in names], folder)
     model_file = locate_model(model)
     predictor = load(model_file, **options)
 
+    confidence = confidence or bool(request.tables)
     wanted = {"masks": True, "overlays": not masks_only, "colors": color, "ids": raw_ids, "confidence": confidence}
     kinds = [kind for kind in wanted if wanted[kind]]
-    has_frame_masks = frame_masks or masks_only or areas is not None
+    has_frame_masks = frame_masks or masks_only or areas is not None or bool(request)
     model_files = [model_file, *map(Path, plugins)]
-    outcome = predict_folder(predictor, model_files, found.images, folder, kinds, has_frame_masks, areas)
+    outcome = predict_folder(predictor, model_files, found.images, folder, kinds, has_frame_masks, areas, request)
 
     for note in outcome.notes:
         say(note)

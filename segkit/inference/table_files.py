@@ -7,8 +7,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from segkit.io.files import aside_of, numbered_paths, put_in_place, write_atomically
@@ -36,16 +36,44 @@ class TableFiles:
 
     def write(self, name: str, parts: Iterable[bytes]) -> Path:
         """Returns where the table is: under `name`, or a numbered name if the file of that name must be kept."""
-        with aside_of(self._out / name) as aside:
-            with aside.open("wb") as file:
-                file.writelines(parts)
-            new_hash = _hash(aside)
+        with self._written_aside(name, parts) as (aside, new_hash):
             path = next(path for path in numbered_paths(self._out / name) if self._may_replace(path, new_hash))
             put_in_place(aside, path)
         self._hashes[path.name] = new_hash
-        write_atomically(self._out / RECORD, json.dumps(self._hashes).encode())
+        self._save_record()
         self.remove(name, but=path)
         return path
+
+    def replace_all(self, files: Iterable[tuple[str, Iterable[bytes]]]) -> list[Path]:
+        """Make these the folder's files, by name and content. Returns those that were changed by hand, and so kept."""
+        kept = []
+        outdated = set(self._hashes)
+        try:
+            for name, parts in files:
+                outdated.discard(name)
+                with self._written_aside(name, parts) as (aside, new_hash):
+                    if self._may_replace(self._out / name, new_hash):
+                        put_in_place(aside, self._out / name, sync=False)
+                        self._hashes[name] = new_hash
+                    else:
+                        kept.append(self._out / name)
+        finally:
+            self._save_record()
+        for path in list(self._out.iterdir()):
+            if path.name in outdated and _hash_file(path) == self._hashes[path.name]:
+                path.unlink()
+        return kept
+
+    @contextmanager
+    def _written_aside(self, name: str, parts: Iterable[bytes]) -> Iterator[tuple[Path, str]]:
+        """A hidden file with this content, and its hash."""
+        with aside_of(self._out / name) as aside:
+            with aside.open("wb") as file:
+                file.writelines(parts)
+            yield aside, _hash(aside)
+
+    def _save_record(self) -> None:
+        write_atomically(self._out / RECORD, json.dumps(self._hashes).encode())
 
     def remove(self, name: str, but: Path | None = None) -> None:
         """Remove the table's files that are as segkit wrote them, so that none stays to pass for current."""

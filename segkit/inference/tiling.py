@@ -129,7 +129,8 @@ class View:
         self.down, self.across = windows
         self.source = MirroredSource(source) if mirrored else source
         rows = _Line(self.down, size[0], 0, size[0], False, align_corners)
-        columns = _Line(self.across, size[1], panel.start, panel.stop, mirrored, align_corners)
+        left, right, _ = panel.indices(size[1])
+        columns = _Line(self.across, size[1], left, right, mirrored, align_corners)
         self.tops = self.down.starts()[_window_numbers(rows)]
         self.lefts = self.across.starts()[_window_numbers(columns)]
         self.blank_logits: dict[bytes, Array] = {}

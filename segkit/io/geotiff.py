@@ -63,6 +63,7 @@ def import_rasterio() -> ModuleType:
     """rasterio, with a bounded cache, and with no downloads of datum grids, which conda's PROJ makes by default."""
     os.environ["PROJ_NETWORK"] = "OFF"
     import rasterio
+    import rasterio.features
     import rasterio.warp
 
     if "GDAL_CACHEMAX" not in os.environ:
@@ -131,9 +132,14 @@ class Grid:
     def is_placed(self) -> bool:
         return self.transform is not None or bool(self.gcps) or self.rpcs is not None
 
-    @cached_property
+    @property
     def ground_resolution(self) -> float | None:
-        """The side in metres of a square with the area of the middle pixel, or None if that is not known.
+        """The side in metres of a square with the area of the middle pixel, or None if that is not known."""
+        return math.sqrt(self.pixel_in_metres[2]) if self.pixel_in_metres else None
+
+    @cached_property
+    def pixel_in_metres(self) -> tuple[float, float, float] | None:
+        """The width, height and area of the middle pixel.
 
         It is measured on the earth, as a map's own units may be degrees, feet, or Mercator's stretched metres.
         """
@@ -150,7 +156,7 @@ class Grid:
             return None
         middle, below, beside = np.transpose(points)
         area = float(np.linalg.norm(np.cross(below - middle, beside - middle)))
-        return math.sqrt(area) if 0 < area < math.inf else None
+        return (math.dist(beside, middle), math.dist(below, middle), area) if 0 < area < math.inf else None
 
 
 class GeoTiff:

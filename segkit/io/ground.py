@@ -12,6 +12,8 @@ from segkit.io.files import stamp
 from segkit.io.geotiff import GeoTiff, Grid, import_rasterio
 from segkit.io.windows import Window
 
+LONGITUDE_AND_LATITUDE = "EPSG:4326"
+"""What GeoJSON's coordinates are, unless a file says otherwise. The longitude always comes first."""
 POINTS_ON_A_SIDE = 9
 """A straight side is curved in another projection."""
 

@@ -96,7 +96,9 @@ def _shape(item: dict[str, Any], name: str) -> Shape | None:
 
 def _cover_outline(polygons: list[list[float]], size: Size) -> Patch:
     """Some converters leave the coordinates normalised. Taken as pixels, those would cover nothing."""
-    if all(0 <= float(number) <= 1 for points in polygons for number in points):
+    numbers = [number for points in polygons for number in points]
+    are_whole = all(isinstance(number, int) for number in numbers)  # as in the outline of the first pixel
+    if all(0 <= float(number) <= 1 for number in numbers) and not are_whole:
         return cover_normalised(polygons, size)
     return cover_polygons(polygons, size)
 

@@ -11,9 +11,7 @@ from segkit.data.custom.formats.annotations import FOREGROUND, Annotation, Docum
 from segkit.data.custom.formats.shapes import NOTHING, Patch, Shape, Size
 from segkit.data.custom.text import read_json
 from segkit.io.geotiff import import_rasterio
-
-LONGITUDE_AND_LATITUDE = "EPSG:4326"
-"""What GeoJSON's coordinates are, unless a file says otherwise. The longitude always comes first."""
+from segkit.io.ground import LONGITUDE_AND_LATITUDE
 
 # EPSG:32633, urn:ogc:def:crs:EPSG:6.6:32633 or http://www.opengis.net/def/crs/EPSG/0/32633
 _CRS_CODE = re.compile(r"(?:.*[:/])?(EPSG|ESRI|OGC)(?:[:/][\d.]*)?[:/](\w+)", re.IGNORECASE)
