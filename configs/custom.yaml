@@ -33,3 +33,5 @@ loss:
   dice: 1
 test:
   tile: auto
+  window: auto
+  stride: auto

@@ -86,6 +86,15 @@ def test_thin_masks_get_a_resnet_at_full_size_and_others_a_transformer(tmp_path)
     assert solid.data.zoom < 1 <= thin.data.zoom
 
 
+def test_a_transformer_sees_large_images_in_windows(tmp_path):
+    write(tmp_path, discs, images=4)
+    large = picked(tmp_path, "data.zoom=2").test
+    assert (large.window, large.stride) == ((416, 416), (364, 364))
+    assert picked(tmp_path, "data.zoom=2", "test.window=128").test.stride is None
+    for key in ("data.zoom=1", "test.window=null", "model.encoder=resnet18.tv_in1k"):
+        assert picked(tmp_path, "data.zoom=2", key).test.window is None
+
+
 def test_settings_that_need_a_resnet_get_one(tmp_path):
     write(tmp_path, discs, images=4)
     for key in ("model.pretrained=false", "model.pretrained=r18.pth", "model.head=unet", "data.bands=1,2"):

@@ -243,6 +243,7 @@ INCIDENTAL_KEYS = {
 
 AUTO_KEYS = (
     *("model.encoder", "model.head", "model.output_stride", "model.detail", "model.width"),
-    *("data.zoom", "augment.turn", "loss.class_balance", "test.tile", "train.frozen_blocks", "train.held_out_share"),
+    *("data.zoom", "augment.turn", "loss.class_balance", "train.frozen_blocks", "train.held_out_share"),
+    *("test.tile", "test.window", "test.stride"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

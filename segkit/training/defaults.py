@@ -72,6 +72,10 @@ KEPT_IOU = 0.94
 SHORTEST_LONG_SIDE = 320
 ZOOM_RANGE = (0.25, 2)
 ZOOM_LIKE_ONE = 0.1
+WHOLE_UP_TO = 2
+WINDOW = 1.6
+"""Both in crops. A transformer sees a larger image in windows."""
+WINDOW_STRIDE = 7 / 8
 SMALL_SET = 150
 MOST_VISITS = 60
 """How often training sees each pixel, at most. This shortens the run on a few small images."""
@@ -160,8 +164,18 @@ class _Picker:
         seen = fit_inside(self.typical_size, self.config.test.fit, zoom)
         self.pick("train.crop", self._crop(seen))
         self.pick("test.tile", [min(max(side, 256), 1024) for side in seen])
+        self._pick_windows(seen)
         augment = self.config.augment
         self.pick("augment.turn", augment.flip and not augment.sided and not self.geometry.has_up)
+
+    def _pick_windows(self, seen: Size) -> None:
+        """A transformer stretches its position embedding over its input, and is lost far from the size of its crops."""
+        crop = self.value("train.crop")
+        is_far_larger = any(side > WHOLE_UP_TO * crop_side for side, crop_side in zip(seen, crop, strict=True))
+        slides = is_far_larger and is_plain_vit(self.value("model.encoder"))
+        window = self.pick("test.window", [32 * round(WINDOW * side / 32) for side in crop] if slides else None)
+        is_picked = window and "test.window" in self.picked
+        self.pick("test.stride", [round(WINDOW_STRIDE * side) for side in window] if is_picked else None)
 
     def _zoom(self) -> float:
         needed = 1.0 if self.is_thin else DECODER_STRIDE / self.geometry.stride_that_keeps(KEPT_IOU)
