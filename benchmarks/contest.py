@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -71,8 +72,18 @@ def new_process(huge_pages: bool = False) -> ProcessPoolExecutor:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["preload"])
         return ProcessPoolExecutor(1, context, _set_up)
+    return _spawned(THP_MEM_ALLOC_ENABLE="1")
+
+
+@cache
+def _gpu_process(side: Side) -> ProcessPoolExecutor:
+    """CUDA does not survive a fork, and starting anew takes longer than a job. So a side keeps its process."""
+    return _spawned(THP_MEM_ALLOC_ENABLE=str(int(side.tuned)))
+
+
+def _spawned(**variables: str) -> ProcessPoolExecutor:
     process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up)
-    with patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"):
+    with patch.dict(os.environ, variables):
         process.submit(int)  # which starts it
     return process
 
@@ -82,17 +93,20 @@ def _set_up() -> None:
     importlib.import_module("preload")
 
 
-def in_turns(sides: Sequence[Side], prepare: Callable[[Side], Work], turns: int) -> list[Result]:
+def in_turns(sides: Sequence[Side], prepare: Callable[[Side], Work], turns: int, untimed: int = 1) -> list[Result]:
     """The median time, and by how much the work raised memory at its peak over what the prepared job held."""
     with ExitStack() as stack:
-        processes = [stack.enter_context(new_process(side.tuned)) for side in sides]
+        processes = [
+            _gpu_process(side) if side.hardware.device.type == "cuda" else stack.enter_context(new_process(side.tuned))
+            for side in sides
+        ]
+        for process in processes:
+            stack.callback(lambda process: process.submit(_end).result(), process)
         for started in [process.submit(_start, prepare, side) for process, side in zip(processes, sides, strict=True)]:
             started.result()
-        rounds = [[process.submit(_turn).result() for process in processes] for _ in range(1 + turns)]
-        for process in processes:
-            process.submit(_end).result()
+        rounds = [[process.submit(_turn).result() for process in processes] for _ in range(untimed + turns)]
     return [
-        Result(own[0].value, sorted(turn.seconds for turn in own[1:])[(turns - 1) // 2], own[-1].megabytes)
+        Result(own[0].value, sorted(turn.seconds for turn in own[untimed:])[(turns - 1) // 2], own[-1].megabytes)
         for own in zip(*rounds, strict=True)
     ]
 
@@ -126,6 +140,7 @@ def _end() -> None:
     """Dropping the work stops its loader processes, which this one would otherwise wait for."""
     _jobs.clear()
     gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _turn() -> Result:

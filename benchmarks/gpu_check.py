@@ -128,9 +128,10 @@ class Parts:
             finished = finished._replace(status=1)
         return finished, f"mIoU {100 * miou:.1f} after {len(steps)} steps, {skipped} of them skipped"
 
-    def timing(self, name: str, deadline: float) -> tuple[Finished, str]:
-        options = ["--device", self.hardware.device, *["--quick"] * self.quick]
-        return run_python([ROOT / "benchmarks/versus.py", name, *options], deadline), ""
+    def timings(self, deadline: float) -> tuple[Finished, str]:
+        """In one run, because its processes take half a minute to start."""
+        parts = ["loss", "--quick"] if self.quick else TIMINGS
+        return run_python([ROOT / "benchmarks/versus.py", *parts, "--device", self.hardware.device], deadline), ""
 
 
 class Record:
@@ -162,8 +163,8 @@ class Record:
         lines = [self.title, "", "| Part | Outcome | Seconds | Found |", "|---|---|---|---|"]
         for result in self.results:
             lines.append(f"| {result.part} | {result.outcome} | {result.seconds} | {result.detail.replace('|', '/')} |")
-        timed = [row for result in self.results if result.part.startswith("timing") for row in result.table]
-        return "\n".join([*lines, "", *dict.fromkeys(timed), ""])  # each timing repeats the header
+        timed = [row for result in self.results if result.part == "timings" for row in result.table]
+        return "\n".join([*lines, "", *timed, ""])
 
 
 def describe(hardware: Hardware, quick: bool) -> str:
@@ -173,7 +174,7 @@ def describe(hardware: Hardware, quick: bool) -> str:
 
 
 def check(parts: Parts, record: Record, seconds: float) -> None:
-    """The checks share the GPU, since they are not timed. Then each timing has it alone."""
+    """The checks share the GPU, since they are not timed. Then the timings have it alone."""
     started = time.monotonic()
     checks = {"device tests": parts.device_tests, "Triton kernels": parts.triton_kernels}
     for precision in ("bf16", "fp16") if parts.quick else ("fp32", "bf16", "fp16"):
@@ -181,8 +182,7 @@ def check(parts: Parts, record: Record, seconds: float) -> None:
     deadline = started + CHECKS_SHARE * seconds
     with ThreadPoolExecutor(len(checks)) as pool:
         list(pool.map(record.run, checks, (partial(part, deadline) for part in checks.values())))
-    for name in ("loss",) if parts.quick else TIMINGS:
-        record.run(f"timing: {name}", partial(parts.timing, name, started + seconds))
+    record.run("timings", partial(parts.timings, started + seconds))
 
 
 def main() -> int:

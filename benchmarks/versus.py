@@ -3,6 +3,7 @@
 import argparse
 import math
 import statistics
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,8 +22,10 @@ from inputs import Size, Twins, cityscapes_like
 from measuring import processor
 
 import segkit
+from segkit.runtime.cuda_graphs import CALLS_BEFORE_RECORDING
 from segkit.runtime.device import Hardware
 
+GPU_TURNS = 15
 MIXED_TOLERANCE = 0.02
 MIXED_MARGIN = 1.25
 """Random weights leave the classes nearly tied, so 16 bits move many pixels: this many times the peer's may move."""
@@ -141,7 +144,7 @@ def require_agreement(row: Row, sides: list[Side], results: list[Result]) -> Non
         # On a GPU, mmsegmentation's float32 is really TF32, which keeps no more bits than fp16.
         is_exact = side.hardware == Hardware(torch.device("cpu"), "fp32") or not row.tolerance
         if not difference <= (row.tolerance if is_exact else max(MIXED_TOLERANCE, MIXED_MARGIN * theirs)):
-            raise SystemExit(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
+            raise ValueError(f"{row.title}: {side.name} differs from {sides[0].name} by {difference:.2g}")
 
 
 def ratios(sides: list[Side], seconds: list[float]) -> dict[str, float]:
@@ -156,8 +159,19 @@ def show(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def run(table: Table, parts: list[str]) -> None:
+def measure(table: Table, row: Row, sides: list[Side]) -> list[Result]:
+    turns, untimed = 1 if table.quick else row.turns, 1
+    if table.hardware.device.type == "cuda" and row.turns > 1:  # these last milliseconds there
+        turns, untimed = GPU_TURNS, 2 + CALLS_BEFORE_RECORDING
+    results = in_turns(sides, row.prepare, turns, untimed)
+    require_agreement(row, sides, results)
+    return results
+
+
+def run(table: Table, parts: list[str]) -> int:
+    """Returns how many rows failed. They do not stop the others."""
     sides, device, by_part = sides_for(table.hardware), table.hardware.device, defaultdict(list)
+    failures = 0
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else processor()
     print(f"{name}, torch {torch.__version__}, {flops_a_second(table.hardware) / 1e9:,.0f} GFLOP/s on {table.hardware}")
     header = [
@@ -171,8 +185,12 @@ def run(table: Table, parts: list[str]) -> None:
     show(*["---"] * (1 + len(header)))
     for part in parts:
         for row in getattr(table, part)():
-            results = in_turns(sides, row.prepare, 1 if table.quick else row.turns)
-            require_agreement(row, sides, results)
+            try:
+                results = measure(table, row, sides)
+            except Exception:
+                traceback.print_exc()
+                failures += 1
+                continue
             seconds = [result.seconds for result in results]
             if not row.has_fp32 and len(seconds) > 3:
                 seconds[3] = math.nan
@@ -187,6 +205,7 @@ def run(table: Table, parts: list[str]) -> None:
     if found := by_part["predict"] + by_part["large"]:
         means = (f"{statistics.geometric_mean(row[key] for row in found):.2f}x" for key in found[0])
         show("predict, geometric mean over the heads", *[""] * len(sides), *means, "", "", "")
+    return failures
 
 
 def usual_parts(hardware: Hardware) -> list[str]:
@@ -207,4 +226,5 @@ if __name__ == "__main__":
         parser.error(f"there is no part {', '.join(unknown)}; choose among {', '.join(PARTS)}")
     chosen = Hardware.choose(arguments.device, arguments.precision)
     with scratch_folder() as folder:
-        run(Table(folder, chosen, arguments.quick), arguments.parts or usual_parts(chosen))
+        failed = run(Table(folder, chosen, arguments.quick), arguments.parts or usual_parts(chosen))
+    raise SystemExit(int(failed > 0))
