@@ -1,6 +1,6 @@
 """The engines that turn pixels into logits. Each is imported only when a model needs it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,7 +9,7 @@ Array = Any
 """An engine's own kind of array, which takes `+`, `/` and indexing as NumPy's does."""
 
 
-class Arrays(Protocol):
+class Arrays(Hashable, Protocol):
     """The few other operations that a Predictor needs. With them, logits stay on the engine's device."""
 
     band_elements: int

@@ -29,7 +29,7 @@ def measures(mask: ResultMask, page: TracedPage) -> Iterator[dict[str, Any]]:
 
 
 def _on_the_ground(row: dict[str, Any], centre: np.ndarray, grid: Grid) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     if grid.pixel_in_metres:
         width, height, area = grid.pixel_in_metres
         sizes = {"area_m2": row["pixels"] * area, "width_m": row["width"] * width, "height_m": row["height"] * height}

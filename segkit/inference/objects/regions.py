@@ -94,7 +94,7 @@ def mean_values(regions: Sequence[Region], strips: Iterable[np.ndarray]) -> np.n
     for strip in strips:
         reached = np.flatnonzero((tops < top + len(strip)) & (tops + heights > top))
         if len(reached):
-            numbers = _numbered([regions[index] for index in reached], 0, top, strip.shape)
+            numbers = _numbered([regions[index] for index in reached.tolist()], 0, top, strip.shape)
             sums[reached] += np.bincount(numbers.ravel(), strip.ravel(), 1 + len(reached))[1:]
         top += len(strip)
     return sums / [region.area for region in regions]

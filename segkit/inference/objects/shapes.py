@@ -4,7 +4,6 @@ import base64
 import io
 import json
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -77,7 +76,8 @@ def _as_one_ring(region: Region) -> np.ndarray:
         detours.append((nearest[entry], loop[::-1] if signed_area(hole) * signed_area(outline) > 0 else loop))
     detours.sort(key=lambda detour: detour[0])
     parts = [outline[: detours[0][0] + 1]]
-    for (start, loop), (end, _) in pairwise([*detours, (len(outline), None)]):
+    ends = [*(start for start, _ in detours[1:]), len(outline)]
+    for (start, loop), end in zip(detours, ends, strict=True):
         parts += [loop, outline[start : end + 1]]
     return np.concatenate(parts)
 
