@@ -33,7 +33,9 @@ demo: .venv/installed
 	$(BIN)/segkit train demo --data datasets/scenes --out runs/demo --resume
 	$(BIN)/segkit predict runs/demo datasets/scenes/val --out runs/demo/predictions
 
+# The tests start many processes. Where Python keeps no bytecode by itself, each would compile segkit again.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q segkit
 	$(BIN)/pytest -ra $(WORKERS)
 
 lint: .venv/installed-dev

@@ -86,12 +86,19 @@ def test_roboflow_copies_in_two_given_splits_are_named(tmp_path):
     assert [problem["kind"] for problem in at_once(tmp_path)["problems"]] == ["image in two splits"]
 
 
+def rename_images(data, scores):
+    """Returns the same scores, under the images' new names."""
+    (data / "images").rename(data / "scans")
+    by_image = [row | {"image": row["image"].replace("images/", "scans/")} for row in scores["by_image"]]
+    return scores | {"by_image": by_image}
+
+
 def test_a_run_keeps_its_validation_images_when_folders_are_renamed_or_moved(cli, tmp_path):
     data, run = pairs(tmp_path / "project/data", numbers=range(10)), tmp_path / "project/runs/a"
     cli("train", "custom", *TINY, "--data", data, "--out", run)
     scores = segkit.evaluate(run)
     assert (scores["images"], segkit.load_config(run).data.masks) == (2, "masks/{id}.*")
-    (data / "images").rename(data / "scans")
+    scores = rename_images(data, scores)
     assert segkit.evaluate(run) == scores
     run = shutil.move(tmp_path / "project", tmp_path / "moved") / run.relative_to(tmp_path / "project")
     assert segkit.evaluate(run) == scores
@@ -117,7 +124,7 @@ def test_a_run_reads_its_data_as_it_did_wherever_that_lies(cli, tmp_path):
     keys = ("data.images=images/{id}.*", "data.masks=masks/{id}.*", "train.held_out_share=0")
     cli("train", "custom", *TINY, *keys, "--data", data, "--out", run := tmp_path / "run")
     scores = segkit.evaluate(run)
-    (data / "images").rename(data / "scans")
+    scores = rename_images(data, scores)
     cli("train", run, "--resume")
     alone = shutil.copy(run / "best.safetensors", tmp_path)
     assert segkit.evaluate(alone, data=shutil.copytree(data, tmp_path / "copy")) == scores
