@@ -7,6 +7,7 @@ import argparse
 import json
 import multiprocessing
 import statistics
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -29,7 +30,6 @@ from segkit.models.weights import load_weights
 from segkit.runtime.device import Hardware
 
 IMAGES_TO_FIT = 32
-COLUMNS = ("trained", "removed", "fixed")
 
 
 class FixedScales(nn.Module):
@@ -53,7 +53,7 @@ def outermost_blocks(model: nn.Module) -> list[str]:
     return [name for name in names if not any(name.startswith(f"{other}.") for other in names)]
 
 
-def fit_fixed_scales(network: TorchNetwork, name: str, predict: partial[object]) -> FixedScales:
+def fit_fixed_scales(network: TorchNetwork, name: str, predict: Callable[[], object]) -> FixedScales:
     inputs, outputs = [], []
 
     def keep(_: nn.Module, arguments: tuple[Tensor, ...], result: Tensor) -> None:
@@ -101,7 +101,7 @@ def measure(config: Config, out: Path, seed_and_head: tuple[int, str]) -> dict[s
 def table_row(head: str, results: list[dict[str, float]]) -> str:
     trained = [result["trained"] for result in results]
     cells = [head, f"{statistics.mean(trained):.1f}", ", ".join(f"{score:.1f}" for score in trained)]
-    for column in COLUMNS[1:]:
+    for column in ("removed", "fixed"):
         changes = [result[column] - result["trained"] for result in results if column in result]
         cells.append(f"{statistics.mean(changes):+.1f}" if changes else "")
     return f"| {' | '.join(cells)} |"
