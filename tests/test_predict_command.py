@@ -14,7 +14,7 @@ from segkit.core.labels import LabelSpace
 from segkit.inference import file_memo, outputs
 from segkit.inference.predictor import Predictor
 from segkit.io.files import digest
-from segkit.io.images import encode_png
+from segkit.io.image_encoding import encode_png
 from segkit.io.provenance import origin_of
 from segkit.models.weights import save_weights
 

@@ -4,7 +4,7 @@ from generated import blocks, save, smooth_image
 from PIL import Image, PngImagePlugin
 
 from segkit.core.labels import LabelSpace, pack
-from segkit.io.images import encode_png
+from segkit.io.image_encoding import encode_png
 from segkit.io.masks import read_mask
 from segkit.io.provenance import Origin, encode_with_origin, is_unchanged, origin_of, parse_origin
 

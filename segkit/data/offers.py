@@ -15,7 +15,7 @@ from segkit.data.contact_sheet import sheet_of_samples
 from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.trained import Trained
 from segkit.io.files import cache_folder, digest, write_atomically
-from segkit.io.images import encode_jpeg
+from segkit.io.image_encoding import encode_jpeg
 
 MAX_OFFERS = 12
 """A reading that leads to another question is offered once with each answer, while the list stays this short."""

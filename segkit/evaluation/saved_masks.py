@@ -13,7 +13,7 @@ from segkit.core.labels import IGNORE, LabelSpace, show_value
 from segkit.data.sample import Decoding, Sample
 from segkit.io.files import output_names, visible_files, write_atomically
 from segkit.io.headers import read_header
-from segkit.io.images import encode_png
+from segkit.io.image_encoding import encode_png
 
 
 def find_predictions(folder: Path, samples: Sequence[Sample]) -> dict[Path, Path]:

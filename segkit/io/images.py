@@ -1,4 +1,4 @@
-"""Image files, to and from arrays."""
+"""Reading images, from files or from memory, as arrays."""
 
 import io
 import os
@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from segkit.core.bands import Bands
 from segkit.core.conversion import fit
 from segkit.core.errors import InputError
-from segkit.core.labels import Color
 from segkit.core.scaling import picture_of
 from segkit.io.deep_images import read_deep
 from segkit.io.files import stamp
@@ -332,33 +331,6 @@ def _checked(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind not in "uif":
         raise InputError(f"The image array is {array.dtype}. Give integers or floats.")
     return np.ascontiguousarray(np.atleast_3d(array), array.dtype.newbyteorder("="))
-
-
-def encode_png(pixels: np.ndarray, palette: tuple[Color, ...] = (), comment: str = "") -> bytes:
-    image = Image.fromarray(pixels)
-    if palette:
-        # A full palette keeps the file at 8 bits a pixel, which every reader takes.
-        image.putpalette(np.array(palette, np.uint8).tobytes().ljust(768, b"\0"))
-    text = PngImagePlugin.PngInfo()
-    if comment:
-        text.add_text("comment", comment)
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", pnginfo=text, compress_level=2)
-    return buffer.getvalue()
-
-
-def encode_jpeg(pixels: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
-    return buffer.getvalue()
-
-
-def add_jpeg_comment(jpeg: bytes, comment: str) -> bytes:
-    """A file of `encode_jpeg` with a comment added, which can so describe what the file decodes to."""
-    text = comment.encode()
-    segment = b"\xff\xfe" + (len(text) + 2).to_bytes(2, "big") + text
-    after_header = 4 + int.from_bytes(jpeg[4:6], "big")  # the JFIF segment must stay first
-    return jpeg[:after_header] + segment + jpeg[after_header:]
 
 
 def make_upright(pixels: np.ndarray, exif_orientation: int) -> np.ndarray:

@@ -23,7 +23,8 @@ from pydantic import TypeAdapter
 from segkit.core.errors import InputError
 from segkit.core.labels import COLOR, IGNORE, MAX_CLASSES, Color, LabelSpace, pack, runs_of
 from segkit.io import mp4
-from segkit.io.images import add_jpeg_comment, encode_jpeg, encode_png, open_image, starts_as_tiff
+from segkit.io.image_encoding import add_jpeg_comment, encode_jpeg, encode_png
+from segkit.io.images import open_image, starts_as_tiff
 from segkit.io.results import Page, read_result
 from segkit.io.tiff import open_tiff
 

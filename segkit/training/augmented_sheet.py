@@ -11,7 +11,7 @@ from segkit.data.dataset import Dataset
 from segkit.data.loading import Stream
 from segkit.data.sides import with_sides_checked
 from segkit.io.files import write_atomically
-from segkit.io.images import encode_jpeg, encode_png
+from segkit.io.image_encoding import encode_jpeg, encode_png
 from segkit.runtime.device import Hardware
 from segkit.training.defaults import pick_defaults
 from segkit.views.drawing import shrink

@@ -17,7 +17,7 @@ from segkit.core.errors import Interrupted, SegkitError
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.loading import Batch, Stream
 from segkit.io.files import write_atomically
-from segkit.io.images import encode_jpeg
+from segkit.io.image_encoding import encode_jpeg
 from segkit.io.runs import Run
 from segkit.models.weights import save_weights
 from segkit.runtime import distributed

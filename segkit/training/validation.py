@@ -9,7 +9,7 @@ from segkit.inference import Predictor
 from segkit.inference.networks.torch import TorchNetwork
 from segkit.inference.opening import FittedSource
 from segkit.io.files import write_atomically
-from segkit.io.images import encode_jpeg
+from segkit.io.image_encoding import encode_jpeg
 from segkit.io.runs import Run
 from segkit.io.sources import WHOLE
 from segkit.models.own import Model

@@ -8,7 +8,7 @@ import numpy as np
 from segkit.core.bands import PHOTOS, Bands
 from segkit.core.labels import LabelSpace
 from segkit.core.resize import fit_inside, resize_mask
-from segkit.io.images import encode_png
+from segkit.io.image_encoding import encode_png
 from segkit.io.sources import WHOLE, Source, resized
 from segkit.views.drawing import overlay
 

@@ -15,7 +15,7 @@ from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.data.sample import Sample
 from segkit.data.sources.public import camvid
-from segkit.io.images import encode_png
+from segkit.io.image_encoding import encode_png
 
 VERSION = 1
 SIDE = 128
