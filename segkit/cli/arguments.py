@@ -74,6 +74,8 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--resume", action="store_true", help="continue the run in that folder, or start it if it has no checkpoint")
     add("--time", metavar="10m", help="take as many steps as fit in this time on this machine")
     add("--init", metavar="MODEL", help="start from this model's weights")
+    add("--teacher", metavar="MODEL", help="also learn from this model's predictions")
+    add("--folds", metavar="K", type=int, help="cross-validate: train K runs, each holding out another part")
 
     add = command("ablate", "train variants over several seeds, and compare them", "recipe", "--data", *_RUNS_A_MODEL)
     add("overrides", metavar="key=a,b,c", nargs="+", help="values to compare; a single value holds for all")
@@ -109,6 +111,15 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("image", metavar="IMAGE")
     add("--at", metavar=("X", "Y"), nargs=2, type=int, required=True, help="the pixel, from the top left")
     add("--out", metavar="DIR", required=True)
+
+    shared = ("model", "overrides", "--data", *_RUNS_A_MODEL)
+    add = command("review", "find labels that are probably wrong, and images worth labelling next", *shared)
+    add("--out", metavar="DIR", required=True, help="gets review.html, review.json and drafts/")
+    add("--drafts", metavar="N", type=int, help="how many of the images to label next get a draft")
+
+    add = command("serve", "try a model in the browser, or call it over HTTP", "model", *_PROTOCOL, *_RUNS_A_MODEL)
+    add("--host", help="the address to listen on (default: 127.0.0.1, which only this machine can reach)")
+    add("--port", metavar="N", type=int, help="default: 8000")
 
     add = command("export", "write one ONNX file, checked against torch", "model", "--data", "--plugin")
     add("--out", metavar="FILE.onnx", required=True)

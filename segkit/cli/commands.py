@@ -23,7 +23,15 @@ def train(arguments: Namespace) -> None:
     continues_itself = arguments.resume and Run(Path(arguments.recipe)).exists()
     out = arguments.out or (arguments.recipe if continues_itself else None)
     config = override(_config(arguments), {"train": _given(arguments, "time")})
-    run = Run(training.train(config, out, resume=arguments.resume, init=arguments.init, **_hardware(arguments)))
+    if arguments.teacher:
+        config = override(config, {"teacher.model": arguments.teacher})
+    options = _given(arguments, "resume", "init") | _hardware(arguments)
+    if arguments.folds is not None:
+        from segkit.training.folds import cross_validate
+
+        _show(str(cross_validate(config, arguments.folds, out, **options)))
+        return
+    run = Run(training.train(config, out, **options))
     if speaks():
         print(format_scores(json.loads(run.scores.read_text())))
     scored = "the weights that had not yet learnt from these images" if run.validated.exists() else "the last weights"
@@ -94,6 +102,19 @@ def attention(arguments: Namespace) -> None:
     options = _given(arguments, "rescale", "bands", "value_range") | _hardware(arguments)
     picture = load(arguments.model, **options).attention(image, x, y).picture()
     print(write_attention(picture, image, Path(arguments.out).expanduser() / f"{image.stem}-{x}-{y}.png"))
+
+
+def review(arguments: Namespace) -> None:
+    from segkit.review import review
+
+    options = _given(arguments, "data", "drafts") | _hardware(arguments)
+    print(review(arguments.model, arguments.out, arguments.overrides, **options))
+
+
+def serve(arguments: Namespace) -> None:
+    from segkit.serving import serve
+
+    serve(arguments.model, **_given(arguments, "host", "port", *_PROTOCOL_KEYS), **_hardware(arguments))
 
 
 def ablate(arguments: Namespace) -> None:

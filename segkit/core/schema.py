@@ -53,6 +53,8 @@ class DataConfig(Section):
     root: UserPath | None = None
     train_split: str = "train"
     val_split: str = "val"
+    unlabelled: Annotated[Literal[False] | UserPath | None, Field(union_mode="left_to_right")] = None
+    """A folder of images with no masks. None means the root's `unlabelled/`, if it has one."""
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
     cache_gb: Weight | None = None
     zoom: Scale = 1.0
@@ -84,6 +86,9 @@ class DataConfig(Section):
     ignore: Annotated[tuple[Annotated[int | Rgb | str, Field(union_mode="left_to_right")], ...], Listed] | None = None
     val_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     split_seed: Annotated[int, Field(ge=0)] = 0
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    fold: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Which of the `folds` is held out, counting from 1."""
     groups: str | None = None
     inferred: dict[str, str] = {}
     """In a run's config: the keys that were found and not given, each with a checksum of its value."""

@@ -66,11 +66,9 @@ def with_protocol(spec: ModelSpec, keys: dict[str, Any]) -> ModelSpec:
 
 
 def _open_onnx(path: Path, device: str, precision: str) -> OpenModel:
-    from segkit.inference.networks.onnx import OnnxNetwork
+    from segkit.inference.networks.engines import open_graph
 
-    if device not in ("auto", "cpu") or precision not in ("auto", "fp32"):
-        raise InputError(f"{path} runs on the CPU, in the precision of its export. Drop --device and --precision.")
-    network = OnnxNetwork(path)
+    network = open_graph(path, device, precision)
     return OpenModel(network, network.card, None)
 
 
