@@ -39,6 +39,8 @@ class Dataset:
     held_out: tuple[str, ...] = ()
     choice_for: Callable[[str, str], Choice | None] = field(default=lambda kind, message: None)
     """For a kind of problem and its message, the readings that get past it."""
+    unlabelled: list[Sample] = field(default_factory=list)
+    """The images in a custom folder's `unlabelled/`. `segkit.data.unlabelled` says which of them may be used."""
 
 
 def data_root(config: DataConfig) -> Path:
@@ -112,6 +114,7 @@ def _open_custom(config: DataConfig, root: Path, trained: Trained | None) -> Dat
         folder.passed_over,
         folder.held_out,
         choice_for,
+        folder.unlabelled,
     )
 
 

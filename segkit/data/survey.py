@@ -44,15 +44,26 @@ class Regions(NamedTuple):
 @dataclass(frozen=True)
 class Survey:
     problems: list[Problem]
-    sizes: dict[str, tuple[int, int]]
-    contents: dict[str, str]
-    """A hash of each image's pixels. This, `sizes` and `values` are by `Sample.key`."""
+    images: dict[str, ImageFacts]
+    """Of those that can be read. This, `sizes`, `contents` and `values` are by `Sample.key`."""
     regions: Regions
-    values: dict[str, ValueStats]
     ground_resolution: float | None = None
     """In metres a pixel: the median, if most images are georeferenced."""
     keeps_resolution: bool = False
     """Most samples are windows of scenes, or georeferenced. Their size says nothing of their scale."""
+
+    @cached_property
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        return {key: image.size for key, image in self.images.items()}
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        """A hash of each image's pixels."""
+        return {key: image.content for key, image in self.images.items()}
+
+    @cached_property
+    def values(self) -> dict[str, ValueStats]:
+        return {key: image.values for key, image in self.images.items()}
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -72,14 +83,12 @@ class _Counted(NamedTuple):
 
 def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) -> Survey:
     problems: list[Problem] = []
-    sizes, contents, values, masks = {}, {}, {}, {}
+    images, masks = {}, {}
     for number, facts in enumerate(zip(samples, inspector.images(samples), inspector.masks(samples), strict=True)):
         sample, image, mask = facts
         problems += file_problems(sample, image, mask)
         if isinstance(image, ImageFacts):
-            sizes[sample.key] = image.size
-            contents[sample.key] = image.content
-            values[sample.key] = image.values
+            images[sample.key] = image
         if isinstance(mask, MaskFacts):
             masks[number] = mask
 
@@ -107,7 +116,7 @@ def survey(samples: Sequence[Sample], labels: LabelSpace, inspector: Inspector) 
     for value, places in strays.items():
         problems += _stray_problems(value, places, labels)
     problems = list({problem.message: problem for problem in problems}.values())  # the parts of a file share its faults
-    return Survey(problems, sizes, contents, _regions(counted), values, *_scale_of(samples))
+    return Survey(problems, images, _regions(counted), *_scale_of(samples))
 
 
 def _scale_of(samples: Sequence[Sample]) -> tuple[float | None, bool]:

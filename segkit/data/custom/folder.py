@@ -10,7 +10,7 @@ from typing import Any
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
-from segkit.data.custom.names import SplitWords, normalised, normalised_words, says_image
+from segkit.data.custom.names import SplitWords, normalised, normalised_words, says_image, says_mask
 from segkit.data.custom.traits import Traits, traits_of
 from segkit.io.files import visible_files
 from segkit.io.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES, looks_like_image
@@ -21,6 +21,7 @@ from segkit.io.runs import Run
 PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, *ARRAY_SUFFIXES}
 _KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".geojson", ".txt", ".xml", ".csv"}
 _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
+_UNLABELLED_FOLDER = re.compile(r"(^|/)unlabell?ed/", re.IGNORECASE)
 _CLASS_LIST = re.compile(
     r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
 )
@@ -28,7 +29,8 @@ _ABOUT_IMAGES = re.compile(rb"\.(png|jpe?g|tiff?|bmp)\b|encodedpixels|(\d+ ){7}"
 
 
 class Folder:
-    def __init__(self, root: Path, config: DataConfig) -> None:
+    def __init__(self, root: Path, config: DataConfig, sets_aside: bool = True) -> None:
+        """With `sets_aside`, the folders of unlabelled images take no part in the pairing."""
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
         self.root = root
@@ -38,6 +40,10 @@ class Folder:
         start = len(os.path.join(root, ""))  # noqa: PTH118
         self._paths = {path.as_posix()[start:]: path for path in visible_files(root, self.unreadable.append)}
         files = self._without_results(list(self._paths))
+        self.aside = self._set_aside(files, config) if sets_aside else []
+        """The files in folders of unlabelled images. They are in none of the lists below."""
+        aside = set(self.aside)
+        files = [file for file in files if file not in aside]
         self.pictures = [file for file in files if self._is_picture(file)]
         """Images and masks."""
         self.photos = [file for file in self.pictures if not file.lower().endswith(ARRAY_SUFFIXES)]
@@ -63,6 +69,20 @@ class Folder:
 
     def unsupported_images(self) -> list[str]:
         return [file for file in self.others if file.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))]
+
+    def photos_among(self, files: list[str]) -> list[str]:
+        """Where no pairing tells images from masks, the names of their folders must."""
+        pictures = [file for file in files if self._is_picture(file) and not file.lower().endswith(ARRAY_SUFFIXES)]
+        return [file for file in pictures if not says_mask(normalised_words(name_of(folder_of(file))))]
+
+    def _set_aside(self, files: list[str], config: DataConfig) -> list[str]:
+        """A folder that `data.images` names holds labelled images, whatever it is called."""
+        is_named = bool(_UNLABELLED_FOLDER.search(f"{config.images}/".replace("|", "/")))
+        aside = [] if is_named else [file for file in files if _UNLABELLED_FOLDER.search(file)]
+        if config.unlabelled and self.root in config.unlabelled.parents:
+            prefix = f"{config.unlabelled.relative_to(self.root).as_posix()}/"
+            aside += [file for file in files if file.startswith(prefix)]
+        return list(dict.fromkeys(aside))
 
     def _read_traits(self, file: str) -> Traits:
         return traits_of(self.path(file))

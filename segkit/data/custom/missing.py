@@ -9,7 +9,7 @@ from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
 from segkit.core.labels import IGNORE, UNKNOWN, is_background
 from segkit.data.choice import Reading
-from segkit.data.custom.folder import folder_of
+from segkit.data.custom.folder import Folder, folder_of, split_suffix
 from segkit.data.custom.labelling import Labelling
 from segkit.data.custom.names import normalised_words
 from segkit.data.custom.splits.listed import Splits
@@ -106,6 +106,10 @@ class SplitBuilder:
         if self.config.layout == "yolo" and 2 * count < sum(map(len, self.splits.values())):
             return "background"
         return "skip" if self.config.layout == "coco" else None
+
+
+def samples_without_masks(folder: Folder, files: list[str]) -> list[Sample]:
+    return [Sample(split_suffix(file)[0], folder.path(file)) for file in folder.photos_among(files)]
 
 
 def _background_of(labelling: Labelling) -> int:

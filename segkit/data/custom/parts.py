@@ -49,6 +49,13 @@ def divide_into_parts(
     return side
 
 
+def parts_of_unlabelled(samples: list[Sample], config: DataConfig, inspector: Inspector) -> list[Sample]:
+    """Images without masks, divided as the labelled ones are."""
+    listing = Listing(unmasked={"": samples})
+    divide_into_parts(listing, config.model_copy(update={"window": config.window or 0}), None, inspector)
+    return listing.unmasked[""]
+
+
 def without_blank_windows(samples: list[Sample], labels: LabelSpace, inspector: Inspector) -> list[Sample]:
     """A window in which every pixel is nodata or unlabelled has nothing to learn from or to score."""
     windows = [sample for sample in samples if sample.window and sample.mask]

@@ -1,5 +1,6 @@
 """Reading a user's folder: its pairs, then its values, then its splits."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +14,15 @@ from segkit.data.choice import Choice, Reading, with_keys
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
 from segkit.data.custom.labelling import settle_labels
-from segkit.data.custom.missing import FIRST_PAGES, MISSING_MASKS, SKIP_BAD_PAIRS, SplitBuilder, remedies_for_sizes
+from segkit.data.custom.missing import (
+    FIRST_PAGES,
+    MISSING_MASKS,
+    SKIP_BAD_PAIRS,
+    UNLABELLED_SPLIT,
+    SplitBuilder,
+    remedies_for_sizes,
+    samples_without_masks,
+)
 from segkit.data.custom.names import split_name
 from segkit.data.custom.pairs.label_sets import selected_by
 from segkit.data.custom.pairs.listing import Listing, list_samples
@@ -26,6 +35,7 @@ from segkit.data.custom.splits.listed import Splits, split_by_lists
 from segkit.data.custom.splits.settle import settle_splits
 from segkit.data.facts import MaskFacts
 from segkit.data.inspector import Inspector
+from segkit.data.sample import Sample
 from segkit.data.trained import Trained
 
 
@@ -41,6 +51,8 @@ class CustomFolder:
     """Sentences about the files that are not used."""
     remedies: Callable[[str], list[Reading]]
     """For a kind of problem that the check may find."""
+    unlabelled: list[Sample]
+    """The images of its `unlabelled/` folders, whole."""
 
 
 def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspector: Inspector) -> CustomFolder:
@@ -56,10 +68,7 @@ def read_folder(root: Path, config: DataConfig, trained: Trained | None, inspect
 
 
 def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: Inspector) -> CustomFolder:
-    folder = Folder(root, config)
-    given = _keys_to_keep(folder, config, trained)
-
-    config = with_keys(given, propose_pairs(folder, given, trained))
+    folder, given, config = _find_pairs(root, config, trained)
     listing = list_samples(folder, config)
     if shape_keys := propose_shape_keys(listing, config):
         config = with_keys(config, shape_keys)
@@ -96,7 +105,10 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
             return [SKIP_BAD_PAIRS]
         return labelling.remedies if kind == "stray value" else []
 
-    sizes = ", ".join(f"{name} {len(members):,}" for name, members in splits.items())
+    unlabelled = samples_without_masks(folder, folder.aside)
+    counts = Counter({name: len(members) for name, members in splits.items()})
+    counts += {UNLABELLED_SPLIT: len(unlabelled)}
+    sizes = ", ".join(f"{name} {count:,}" for name, count in counts.items())
     summary = f"{root}: {describe(config.model_dump())}. Images: {sizes}."
     notes = [summary, *listing.notes, *folder.notes, *labelling.notes]
     passed_over = [
@@ -105,8 +117,23 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
         *map(str, folder.unreadable),
     ]
     return CustomFolder(
-        recorded(given, labelling.config), labelling.labels, splits, held_out, notes, passed_over, remedies
+        recorded(given, labelling.config), labelling.labels, splits, held_out, notes, passed_over, remedies, unlabelled
     )
+
+
+def _find_pairs(
+    root: Path, config: DataConfig, trained: Trained | None, sets_aside: bool = True
+) -> tuple[Folder, DataConfig, DataConfig]:
+    """The folder, the keys that count as given, and those with the pair keys added."""
+    folder = Folder(root, config, sets_aside)
+    given = _keys_to_keep(folder, config, trained)
+    try:
+        return folder, given, with_keys(given, propose_pairs(folder, given, trained))
+    except InputError as error:
+        if isinstance(error, Choice) or not folder.aside:
+            raise
+    # Nothing pairs without them: some datasets keep their images in unlabeled/ and their masks in labeled/.
+    return _find_pairs(root, config, trained, sets_aside=False)
 
 
 def _keys_to_keep(folder: Folder, config: DataConfig, trained: Trained | None) -> DataConfig:
