@@ -20,7 +20,10 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 MAX_BASES_DEEP = 50
 RUN_HEADING = "# segkit run, format "
-PATH_KEYS = ("data.root", "data.class_list", "data.images", "data.masks", "data.groups")
+PATH_KEYS = (
+    *("data.root", "data.class_list", "data.images", "data.masks", "data.groups"),
+    *("data.unlabelled", "teacher.model"),
+)
 """In an override, their values are taken as they are typed, and not as YAML."""
 
 _PACKAGE = Path(__file__).parents[1]
@@ -160,7 +163,7 @@ def _of_a_run(tree: Tree, version: int, path: Path) -> Tree:
                     f"config. If you typed the key yourself, correct it. {suggest(key, _KEYS)}"
                 )
     data = tree.get("data", {})
-    for key in ("root", "class_list"):
+    for key in ("root", "class_list", "unlabelled"):
         if isinstance(data.get(key), str):
             data[key] = str(relocated(Path(data[key]), path))
     return tree
@@ -177,7 +180,7 @@ def _read_overrides(overrides: Overrides) -> Tree:
         if not (key and equals):
             raise InputError(f"'{text}' is not an override. Write key=value, such as train.steps=1000.")
         # A folder may be named anything: "2024", "[old] data", "set #2".
-        is_path = key in PATH_KEYS and value != "null"
+        is_path = key in PATH_KEYS and value != "null" and (key, value.lower()) != ("data.unlabelled", "false")
         tree = _merge(tree, {key: value if is_path else read_yaml(value, f"'{text}'", key)})
     return tree
 

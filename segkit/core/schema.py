@@ -198,6 +198,34 @@ class LossConfig(Section):
         return self
 
 
+class TeacherConfig(Section):
+    model: str | None = None
+    """A MODEL, or "self" for the running average of the model that is trained."""
+    confidence: Share | None = None
+    start: Share | None = None
+    weight: Weight = 1.0
+
+    @property
+    def is_self(self) -> bool:
+        return self.model == "self"
+
+    @property
+    def min_confidence(self) -> float:
+        """A model would learn its own mistakes, so from itself it takes only what it is very sure of."""
+        if self.confidence is not None:
+            return self.confidence
+        return 0.95 if self.is_self else 0.5
+
+    @property
+    def untaught_share(self) -> float:
+        """Of the steps, at the start. A model must learn from the labels before it has anything to teach."""
+        if not self.model:
+            return 1.0
+        if self.start is not None:
+            return self.start
+        return 0.3 if self.is_self else 0.0
+
+
 class TestConfig(Section):
     fit: Size | None = None
     scales: Annotated[tuple[Scale, ...], Field(min_length=1), Listed] = (1.0,)
@@ -234,17 +262,26 @@ class Config(Section):
     augment: AugmentConfig = AugmentConfig()
     train: TrainConfig = TrainConfig()
     loss: LossConfig = LossConfig()
+    teacher: TeacherConfig = TeacherConfig()
     test: TestConfig = TestConfig()
     auto: tuple[str, ...] = ()
     """The keys that were set to `auto`. Training picks their values from the data."""
 
+    @property
+    def untaught_steps(self) -> int:
+        return int(self.teacher.untaught_share * self.train.steps)
+
 
 INCIDENTAL_KEYS = {
-    "data": {"root", "class_list", "workers", "cache_gb", "inferred"},
+    "data": {"root", "class_list", "unlabelled", "workers", "cache_gb", "inferred"},
     "model": {"pretrained"},
+    "teacher": {"model"},
     "train": {"checkpoint_every", "checkpoint_activations", "compile", "tensorboard"},
 }
-"""These say where files lie, or how the work is done, and have no bearing on its result."""
+"""These say where files lie, or how the work is done, and have no bearing on its result.
+
+What the files hold is compared by a fingerprint.
+"""
 
 AUTO_KEYS = (
     *("model.encoder", "model.head", "model.output_stride", "model.detail", "model.width"),

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -44,6 +44,11 @@ def read_fitted(sample: Sample, labels: LabelSpace, bands: Bands) -> tuple[np.nd
     source, mask = sample.read_source(labels)
     valid = finite_pixels(source.pixels) if source.valid is None else source.valid
     return np.ascontiguousarray(fit(bands, source.pixels, sample.key, valid)), np.ascontiguousarray(mask)
+
+
+@lru_cache(4)
+def _epoch_order(seed: tuple[int, ...], epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([*seed, epoch]).permutation(count)
 
 
 class SampleCache:
@@ -93,6 +98,11 @@ class SampleCache:
                 if os.pwritev(self.descriptor, [image.data, mask.data], start) == end - start:
                     os.pwrite(self.descriptor, files_hash, end)
         return image, mask
+
+    def at(self, position: int, count: int, seed: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """In an endless sequence of the first `count` samples, which is shuffled anew for each epoch."""
+        epoch, index = divmod(position, count)
+        return self[_epoch_order(seed, epoch, count)[index]]
 
     def close(self) -> None:
         vars(self).pop("_bytes", None)

@@ -1,58 +1,57 @@
 """The endless training stream. Position p in it is a function of the seed and p, so a run can start anywhere."""
 
-import threading
 from collections.abc import Generator
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from segkit.config import Config
-from segkit.core.bands import Bands
 from segkit.data.cache import SampleCache
-from segkit.data.transforms import Augmentation
+from segkit.data.teacher_crops import TeacherCrops
+from segkit.data.transforms import ThreadAugmentation
 from segkit.runtime import distributed
 from segkit.runtime.threads import cores, map_ahead
 
 Batch = dict[str, Tensor]
-"""By name: "images" are fitted pixels [B,H,W,bands], and "masks" are classes [B,H,W]."""
-
-
-@lru_cache(2)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count)
-
-
-class _PerThread(threading.local):
-    """An augmentation holds its random state, so each thread builds its own."""
-
-    def __init__(self, config: Config, bands: Bands) -> None:
-        self.augmentation = Augmentation(config, bands)
+"""By name: "images" are fitted pixels [B,H,W,bands], and "masks" are classes [B,H,W]. See also `TeacherCrops`."""
 
 
 class Stream:
     """Item s is this process's share of the batch of step s, counting from 1."""
 
-    def __init__(self, samples: SampleCache, config: Config, held_out: int = 0, held_out_until: int = 0) -> None:
+    def __init__(
+        self,
+        samples: SampleCache,
+        config: Config,
+        held_out: int = 0,
+        held_out_until: int = 0,
+        for_teacher: SampleCache | None = None,
+    ) -> None:
         """The last `held_out` samples are drawn only after the step `held_out_until`."""
+        self.teacher_crops = TeacherCrops(for_teacher, config) if for_teacher else None
+        self.untaught_steps = config.untaught_steps
         self.samples, self.seed = samples, config.seed
         self.held_out = held_out
         self.joined_at = held_out_until * config.train.batch_size
-        self.per_thread = _PerThread(config, samples.bands)
+        self.per_thread = ThreadAugmentation(config, samples.bands)
         self.batch_size = config.train.batch_size
         share = self.batch_size // distributed.world_size()
         self.offsets = range(distributed.rank() * share, (distributed.rank() + 1) * share)
 
     def crop_at(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         count = len(self.samples) - (self.held_out if position < self.joined_at else 0)
-        epoch, index = divmod(position, count)
-        image, mask = self.samples[_epoch_order(self.seed, epoch, count)[index]]
+        image, mask = self.samples.at(position, count, (self.seed, 0))
         return self.per_thread.augmentation(image, mask, np.random.default_rng([self.seed, 1, position]))
 
     def __getitem__(self, step: int) -> Batch:
-        images, masks = zip(*(self.crop_at((step - 1) * self.batch_size + i) for i in self.offsets), strict=True)
-        return {"images": torch.from_numpy(np.stack(images)), "masks": torch.from_numpy(np.stack(masks))}
+        positions = [(step - 1) * self.batch_size + offset for offset in self.offsets]
+        images, masks = zip(*map(self.crop_at, positions), strict=True)
+        batch = {"images": np.stack(images), "masks": np.stack(masks)}
+        if self.teacher_crops and step > self.untaught_steps:
+            crops = [self.teacher_crops.at(position) for position in positions]
+            batch |= {view: np.stack([crop[view] for crop in crops]) for view in crops[0]}
+        return {name: torch.from_numpy(values) for name, values in batch.items()}
 
     def batches(self, steps: range, workers: int | None, device: torch.device) -> Generator[Batch, None, None]:
         """The workers are threads, as decoding and OpenCV release the GIL.

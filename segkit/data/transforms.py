@@ -3,6 +3,7 @@
 import inspect
 import os
 import random
+import threading
 from typing import Any
 from unittest.mock import patch
 
@@ -54,6 +55,13 @@ class Augmentation:
                 "augment.extra must keep the images' type and bands; the model normalises them. Remove that step."
             )
         return _pad_or_crop(result["image"], self.crop, self.fill), _pad_or_crop(result["mask"], self.crop, (IGNORE,))
+
+
+class ThreadAugmentation(threading.local):
+    """An augmentation holds its random state, so each thread builds its own."""
+
+    def __init__(self, config: Config, bands: Bands) -> None:
+        self.augmentation = Augmentation(config, bands)
 
 
 def _mean_pixel(bands: Bands) -> tuple[float, ...]:

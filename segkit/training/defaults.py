@@ -19,6 +19,7 @@ from segkit.models.encoders.vit import is_plain_vit
 from segkit.runtime import distributed
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
+from segkit.training.teacher import TAUGHT_STEP_COST
 
 
 class Budget(NamedTuple):
@@ -84,13 +85,15 @@ FEW_IMAGES = 400
 """With more, the held-out images are too small a part of the data to be worth learning from."""
 
 
-def pick_defaults(config: Config, findings: Findings, hardware: Hardware, is_own_model: bool = False) -> Config:
+def pick_defaults(
+    config: Config, findings: Findings, hardware: Hardware, is_own_model: bool = False, unlabelled: int = 0
+) -> Config:
     if not config.auto:
         return config
     picker = _Picker(config, findings, CPU if hardware.device.type == "cpu" else GPU, is_own_model)
     picker.pick_model()
     picker.pick_views()
-    picker.pick_schedule()
+    picker.pick_schedule(unlabelled)
     picker.pick_loss()
 
     shown = picker.picked.keys() - ({"train.steps", "train.validate_every"} if config.train.time else set())
@@ -188,23 +191,25 @@ class _Picker:
     def _crop(self, seen: Size) -> list[int]:
         return [min(max(side + -side % 32, 64), self.budget.crop_side) for side in seen]
 
-    def pick_schedule(self) -> None:
+    def pick_schedule(self, unlabelled: int) -> None:
         parts = distributed.world_size() * self.config.train.accumulate
         batch_size = self.pick("train.batch_size", parts * max(math.ceil(self.budget.batch_size / parts), 2))
-        steps = self.pick("train.steps", self._steps(batch_size))
+        steps = self.pick("train.steps", self._steps(batch_size, unlabelled))
         self.pick("train.validate_every", max(math.ceil(steps / 3), 50))
         self.pick("train.checkpoint_every", 200 if steps < 5000 else 1000)
         # A module of the user's ends with the last weights, and they would go on to score it on the held-out images.
         joins = self.findings.dataset.held_out and self.images < FEW_IMAGES and not self.is_own_model
         self.pick("train.held_out_share", 0.333 if joins else 0)
 
-    def _steps(self, batch_size: int) -> int:
+    def _steps(self, batch_size: int, unlabelled: int) -> int:
         budget = self.budget
         usual = budget.transformer_steps if is_plain_vit(self.value("model.encoder")) else budget.resnet_steps
-        affordable = usual * np.clip(self.images / SMALL_SET, 1, budget.most_growth)
+        untaught = self.config.teacher.untaught_share
+        step_cost = untaught + (1 - untaught) * TAUGHT_STEP_COST
+        affordable = usual * np.clip(self.images / SMALL_SET, 1, budget.most_growth) / step_cost
         seen = fit_inside(self.typical_size, self.config.test.fit, self.value("data.zoom"))
         crops_an_image = max(math.prod(seen) / math.prod(self.value("train.crop")), 1)
-        useful = MOST_VISITS * self.images * crops_an_image / batch_size
+        useful = MOST_VISITS * max(self.images, unlabelled) * crops_an_image / batch_size
         return max(int(round(min(affordable, useful), -2)), budget.fewest_steps)
 
     def pick_loss(self) -> None:

@@ -12,15 +12,20 @@ from segkit.io.files import digest
 from segkit.io.images import read_as_format_1
 
 
-def fingerprints(training: Sequence[Sample], findings: Findings, labels: LabelSpace) -> tuple[str, str]:
-    """The one that is stored, and the one that release 0.1 stored, which also depends on the images' paths."""
+def fingerprints(
+    training: Sequence[Sample], findings: Findings, labels: LabelSpace, taught: Sequence[str] = ()
+) -> tuple[str, str]:
+    """The one that is stored, and the one that release 0.1 stored, which also depends on the images' paths.
+
+    `taught` are hashes of a teacher and of the images that it labels.
+    """
     first = next(iter(findings.surveys.values()))
     classes = [str(first.pixels[: len(labels)].tolist()), str(labels)]
     contents = [content for found in findings.surveys.values() for content in sorted(found.contents.values())]
     old_contents = [content for split in findings.surveys for content in sorted(_contents_in_0_1(findings, split))]
     in_order = [first.contents[sample.key] for sample in training]
     ids = [sample.id for sample in training]
-    return digest([*in_order, *classes, *contents]), digest([*ids, *classes, *old_contents])
+    return digest([*in_order, *classes, *contents, *taught]), digest([*ids, *classes, *old_contents, *taught])
 
 
 def _contents_in_0_1(findings: Findings, split: str) -> Iterator[str]:

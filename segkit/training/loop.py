@@ -14,8 +14,10 @@ from typing import Any
 
 from segkit.config import dump_config
 from segkit.core.errors import Interrupted, SegkitError
+from segkit.core.resize import Size
 from segkit.data.cache import SampleCache, budget_for
 from segkit.data.loading import Batch, Stream
+from segkit.data.sample import Sample
 from segkit.io.files import write_atomically
 from segkit.io.image_encoding import encode_jpeg
 from segkit.io.runs import Run
@@ -27,6 +29,7 @@ from segkit.training.optimizer import float_state
 from segkit.training.plan import Plan
 from segkit.training.resume import State
 from segkit.training.step import Learner
+from segkit.training.teaching import Teaching
 from segkit.training.validation import validate
 
 _STEPS_TO_TIME = 4  # the first steps are slower
@@ -87,9 +90,24 @@ class TrainingLoop:
     def _batches(self, steps: range, stack: ExitStack) -> Iterator[Batch]:
         plan, data = self.plan, self.plan.config.data
         joining = plan.validation if plan.last_validated_step < self.config.steps else []
-        samples = SampleCache(plan.training + joining, plan.sizes, plan.labels, budget_for(data), plan.card.spec.bands)
-        stream = Stream(stack.enter_context(closing(samples)), plan.config, len(joining), plan.last_validated_step)
-        return stack.enter_context(closing(stream.batches(steps, data.workers, self.hardware.device)))
+        teaching = plan.teaching
+        budget = budget_for(data) // (2 if teaching else 1)
+
+        def cached(samples: list[Sample], sizes: dict[str, Size]) -> SampleCache:
+            return stack.enter_context(closing(SampleCache(samples, sizes, plan.labels, budget, plan.card.spec.bands)))
+
+        labelled = cached(plan.training + joining, plan.sizes)
+        for_teacher = cached(teaching.samples, teaching.sizes) if teaching else None
+        stream = Stream(labelled, plan.config, len(joining), plan.last_validated_step, for_teacher)
+        batches = stack.enter_context(closing(stream.batches(steps, data.workers, self.hardware.device)))
+        return self._with_teachers_labels(teaching, steps, batches) if teaching else batches
+
+    def _with_teachers_labels(self, teaching: Teaching, steps: range, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Each batch is labelled only when its step is next, since the teacher may be the model as it then is."""
+        while_scored, afterwards = teaching.teachers(self.learner.result)
+        for step, batch in zip(steps, batches, strict=True):
+            teacher = while_scored if step <= self.plan.last_validated_step else afterwards
+            yield teacher.label(batch) if step > self.plan.config.untaught_steps else batch
 
     def _say_how_long(self, step: int, seconds: float) -> None:
         work = self.learner.work_until

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
+from segkit.config import Config
 from segkit.data.loading import Batch
 from segkit.models.running import as_input
 
@@ -51,3 +53,27 @@ class Supervised:
     def __call__(self, forward: Forward, part: Batch, batch_weight: Tensor) -> Tensor:
         outputs = forward(as_input(part["images"]))
         return self.criterion(outputs, part["masks"], batch_weight)
+
+
+@dataclass(frozen=True)
+class Taught(Supervised):
+    """Learning from labels, and with the same criterion from what a `Teacher` has added to the batch."""
+
+    config: Config
+
+    def __call__(self, forward: Forward, part: Batch, batch_weight: Tensor) -> Tensor:
+        if "taught images" not in part:
+            return super().__call__(forward, part, batch_weight)
+        # In one pass, so that BatchNorm sees both kinds of crop together.
+        outputs = forward(as_input(torch.cat([part["images"], part["taught images"]])))
+        halves = {name: output.chunk(2) for name, output in outputs.items()}
+        labelled = {name: pair[0] for name, pair in halves.items()}
+        taught = {name: pair[1] for name, pair in halves.items()}
+        # Divided by all pixels and not by the confident ones, so an unsure teacher has little say.
+        pixels = self.config.train.batch_size * part["taught masks"][0].numel()
+        from_teacher = self.criterion(taught, part["taught masks"], torch.full_like(batch_weight, pixels))
+        return self.criterion(labelled, part["masks"], batch_weight) + self.config.teacher.weight * from_teacher
+
+
+def objective_for(criterion: Criterion, config: Config) -> Objective:
+    return Taught(criterion, config) if config.teacher.model else Supervised(criterion)

@@ -24,17 +24,18 @@ from segkit.data.sample import Sample
 from segkit.data.sides import with_sides_checked
 from segkit.data.trained import Trained
 from segkit.evaluation.scores import scored_classes
-from segkit.io.card import Card, read_card
-from segkit.io.runs import Run
+from segkit.io.card import Card
 from segkit.models import Segmenter, own
 from segkit.models.fine_tuning import initialise_from
 from segkit.runtime import distributed
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
 from segkit.training.defaults import pick_defaults
+from segkit.training.earlier_models import before_held_out, with_same_held_out
 from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
 from segkit.training.own_parts import OwnParts
+from segkit.training.teaching import Teaching, locate_teacher, plan_teaching, with_teacher_settled
 from segkit.training.time_limit import seconds_a_step, with_steps_that_fit
 
 
@@ -53,6 +54,7 @@ class Plan:
     card: Card
     class_weights: torch.Tensor
     draw_contact_sheet: Callable[[], np.ndarray]
+    teaching: Teaching | None
 
     @property
     def last_validated_step(self) -> int:
@@ -66,16 +68,24 @@ class Plan:
 
 
 def make_plan(
-    config: Config, parts: OwnParts, hardware: Hardware, resumed: Trained | None = None, begun: ModelSpec | None = None
+    config: Config,
+    parts: OwnParts,
+    hardware: Hardware,
+    resumed: Trained | None = None,
+    begun: ModelSpec | None = None,
+    init: Path | None = None,
 ) -> Plan:
     """`resumed` and `begun` tell of a run that continues: its reading of the data, and its model."""
     started = time.monotonic()
     if parts.model is None:
         own.check_model(config.model)  # reading the data can take minutes, so first what needs no data
+    teacher = locate_teacher(config)
     dataset = parts.open_dataset(config)
     if dataset is None:
         config = override(config, {"data.root": data_root(config.data)})
         dataset = open_dataset(config.data, resumed)
+        if not resumed and (earlier := init or teacher):
+            dataset = with_same_held_out(dataset, earlier)
     config = config.model_copy(update={"data": dataset.config})
     splits = (config.data.train_split, config.data.val_split)
     for note in dataset.notes:
@@ -96,14 +106,17 @@ def make_plan(
     from_data = _kept_from(begun) if begun else _learnt_from(findings, config, parts)
     if not resumed:
         config = with_sides_checked(config, findings)
+    config, unlabelled = with_teacher_settled(config, findings, teacher)
     must_fit_time = config.train.time and "train.steps" in config.auto
-    config = pick_defaults(config, findings, hardware, is_own_model=parts.model is not None)
+    config = pick_defaults(config, findings, hardware, is_own_model=parts.model is not None, unlabelled=len(unlabelled))
     _check_batch(config)
     sizes = {key: size for survey in findings.surveys.values() for key, size in survey.sizes.items()}
+    spec = ModelSpec.of(config, labels, **from_data)
+    teaching = plan_teaching(config, findings, unlabelled, teacher, spec, hardware)
     if must_fit_time:
-        bands = from_data["bands"].count
+        bands = spec.bands.count
         stand_in = copy.deepcopy(parts.model) if parts.model else _build(config, len(labels), bands, pretrained=False)
-        step_seconds = seconds_a_step(stand_in, len(labels), bands, config, hardware)
+        step_seconds = seconds_a_step(stand_in, spec, teaching, config, hardware)
         validated_sizes = [sizes[sample.key] for sample in validation]
         config = with_steps_that_fit(config, step_seconds, validated_sizes, spent=time.monotonic() - started)
     scored_classes(config, labels)
@@ -117,10 +130,11 @@ def make_plan(
         validation,
         sizes,
         pixels,
-        fingerprints(training, findings, card.spec.labels),
+        fingerprints(training, findings, card.spec.labels, teaching.contents if teaching else ()),
         card,
         class_weights(config, pixels),
         partial(sheet_of_samples, dataset, findings, card.spec.bands),
+        teaching,
     )
 
 
@@ -164,7 +178,7 @@ def starting_model(plan: Plan, init: Path | None, hardware: Hardware, resuming: 
     if plan.config.train.start_at_prior:
         _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:
-        initialise_from(model, plan.labels, _without_held_out(init, plan.card.held_out))
+        initialise_from(model, plan.labels, before_held_out(init, plan.card.held_out, "--init"))
     return model
 
 
@@ -174,19 +188,6 @@ def _build(config: Config, classes: int, bands: int, pretrained: bool) -> own.Mo
     if isinstance(model, Segmenter):
         model.require_any_size()
     return model
-
-
-def _without_held_out(weights: Path, held_out: tuple[str, ...]) -> Path:
-    """Weights to start from that have not learnt from the images that will score this run."""
-    if not read_card(weights).has_learnt_from(held_out):
-        return weights
-    run = Run.holding(weights)
-    if not (run and run.validated.is_file()):
-        raise InputError(
-            f"{weights} has learnt from the images that this run holds out, which would flatter its score. Give --init "
-            "the folder of its run, or add a validation split of new images to the data."
-        )
-    return run.validated
 
 
 @torch.no_grad()

@@ -23,7 +23,12 @@ FORMAT_VERSION = 1
 # The data itself is compared by its fingerprint.
 MAY_CHANGE = {"name", *(f"{section}.{key}" for section, keys in INCIDENTAL_KEYS.items() for key in keys)}
 MAY_CHANGE |= {"data.layout", "data.images", "data.masks"}
-_FOUND_AT_THE_START = (*(f"data.{key}" for key in (*FOLDER_KEYS, "ignore")), "augment.sided")
+_FOUND_AT_THE_START = (
+    *(f"data.{key}" for key in (*FOLDER_KEYS, "ignore")),
+    "augment.sided",
+    "teacher.model",
+    "data.unlabelled",
+)
 _CHOSEN_AT_THE_START = ("mask_frame", "train_split", "val_split")
 """These have defaults, but an answer on the terminal may have set them."""
 

@@ -23,7 +23,7 @@ from segkit.runtime.device import Hardware
 from segkit.runtime.stopping import stop_requests
 from segkit.training.loop import TrainingLoop
 from segkit.training.losses import Loss
-from segkit.training.objectives import Criterion, Supervised
+from segkit.training.objectives import Criterion, objective_for
 from segkit.training.own_loss import LossFunction, OwnLoss
 from segkit.training.own_parts import OwnParts
 from segkit.training.plan import Plan, make_plan, starting_model
@@ -100,12 +100,13 @@ def _train_in(run: Run, config: Config, parts: OwnParts, init: Path | None, hard
         plan = make_plan(continued_config(config, run), parts, hardware, *_trained_so_far(run))
         if state.fingerprint not in plan.fingerprints:
             place = f" in {plan.config.data.root}" if plan.config.data.root else ""
+            place += ", or the teacher," if plan.config.teacher.model else ""
             raise InputError(f"The data{place} has changed since {run.folder} began. Restore it.")
     else:
-        plan = make_plan(config, parts, hardware)
+        plan = make_plan(config, parts, hardware, init=init)
 
     model = parts.model or starting_model(plan, init, hardware, resuming=bool(state))
-    objective = Supervised(_criterion(plan, model, parts.loss, hardware.device))
+    objective = objective_for(_criterion(plan, model, parts.loss, hardware.device), plan.config)
     with parts.lending_the_model(plan.card, run):
         learner = Learner(model, objective, plan.config, hardware)
         last_record = state.restore(learner, run) if state else None

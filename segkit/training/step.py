@@ -21,6 +21,7 @@ from segkit.runtime.device import Hardware
 from segkit.training.batch_norm import RunningStatistics, freeze_batch_norm
 from segkit.training.objectives import Objective, Outputs
 from segkit.training.optimizer import WeightAverage, build_optimizers, descend, freeze_early_blocks, learning_rate
+from segkit.training.teacher import TAUGHT_STEP_COST
 
 PATIENCE = 10
 """This many non-finite steps in a row end the run."""
@@ -88,14 +89,16 @@ class Learner:
         self.average = WeightAverage(model, self.config.ema) if self.config.ema else None
         can_run_coarser = isinstance(model, Segmenter) and model.can_run_coarser()
         self.coarse_steps = int(self.config.coarse_share * self.config.steps) if can_run_coarser else 0
+        self.untaught_steps = config.untaught_steps
         self.failures = 0
         # DDP and checkpointing run Python in the backward pass.
         runs_python = is_distributed or self.config.checkpoint_activations
         self.replayer = Replayer(enabled=can_be_replayed(model) and objective.can_be_replayed and not runs_python)
 
     def work_until(self, step: int) -> float:
-        """In steps at the final stride. One at stride 16 takes about half as long."""
-        return step - min(step, self.coarse_steps) / 2
+        """In steps at the final stride and with no teacher. One at stride 16 takes about half as long."""
+        for_teacher = max(step - self.untaught_steps, 0) * (TAUGHT_STEP_COST - 1)
+        return step - min(step, self.coarse_steps) / 2 + for_teacher
 
     @property
     def result(self) -> Model:
