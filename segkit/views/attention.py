@@ -2,12 +2,13 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 PANELS_A_ROW = 3
+RAMP_COLORS = 9
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,26 @@ class Attention:
 
     def _repr_png_(self) -> bytes:
         return self.picture()
+
+
+class HeatMap(NamedTuple):
+    pixels: np.ndarray
+    """uint8 RGBA, with a pixel for each cell."""
+    low: float
+    high: float
+    ramp: list[list[int]]
+    """Colours at even steps along the scale, from `low` to `high`."""
+
+
+def heat_map(name: str, weights: np.ndarray) -> HeatMap:
+    """One map over cells, in the colours that `Attention.picture` gives it."""
+    from matplotlib.cm import ScalarMappable
+
+    scale = ScalarMappable(**_scale(name, weights))
+    pixels = scale.to_rgba(weights, bytes=True)
+    ramp = scale.get_cmap()(np.linspace(0, 1, RAMP_COLORS), bytes=True)[:, :3]
+    low, high = scale.get_clim()
+    return HeatMap(pixels, float(low), float(high), ramp.tolist())
 
 
 def _scale(name: str, weights: np.ndarray) -> dict[str, Any]:
