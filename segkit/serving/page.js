@@ -276,7 +276,7 @@ function applyOpacity() {
 model = await (await fetch("model")).json();
 document.title = `${model.name} · segkit`;
 byId("model-name").textContent = model.name;
-byId("model-about").textContent = `${model.architecture} · ${model.classes.length} classes`;
+byId("model-about").textContent = model.architecture;
 listClasses();
 applyOpacity();
 
@@ -299,11 +299,8 @@ document.ondrop = (event) => {
 byId("opacity").oninput = applyOpacity;
 byId("close-attention").onclick = closeAttention;
 frame.onkeydown = useKey;
-frame.onpointermove = (event) => {
+frame.onpointermove = frame.onpointerdown = (event) => {
   byId("pointer").hidden = true;
   pointAt(pixelUnder(event));
 };
-frame.onclick = (event) => {
-  pointAt(pixelUnder(event));
-  attend();
-};
+frame.onclick = attend;
