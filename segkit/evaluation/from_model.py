@@ -13,16 +13,16 @@ from segkit.config.recipes import Overrides
 from segkit.core.errors import InputError
 from segkit.core.labels import LabelSpace
 from segkit.data.check import check_dataset
-from segkit.data.dataset import Dataset
+from segkit.data.dataset import Dataset, open_dataset
 from segkit.data.sample import Sample
 from segkit.evaluation.curve import count_levels
+from segkit.evaluation.folds import across_folds, held_out_by, without_learnt
 from segkit.evaluation.saved_masks import Submission
 from segkit.evaluation.scores import Scores, summarise
 from segkit.evaluation.split import Folder, config_for_data, open_split, require_same_model
 from segkit.evaluation.tally import Tally
 from segkit.inference.loading import ModelLike, OpenModel, open_model, with_protocol
 from segkit.inference.predictor import Predictor
-from segkit.io.card import Card
 from segkit.io.sources import ArraySource
 from segkit.runtime import distributed
 from segkit.runtime.console import say
@@ -59,28 +59,58 @@ def evaluate(
     Returns:
         What `segkit evaluate --json` prints: `miou`, `pixel_accuracy`, a row for each of the `classes`, and more.
     """
-    opened = open_model(model, device, precision)
-    card = replace(opened.card, spec=with_protocol(opened.card.spec, protocol))
+    opened = _with_protocol(open_model(model, device, precision), protocol)
+    card = opened.card
     if isinstance(overrides, Config):
         # What the config does not set, or leaves to `auto`, stays as it is for the model.
         overrides = overrides.model_dump(include={"data", "test"}, exclude_unset=True)
         overrides |= {f"test.{key}": value for key, value in protocol.items()}
     with distributed.process_group(opened.network.device):
-        config, dataset, samples = _open_data(opened, card, overrides, data, split)
-        if card.has_learnt_from(dataset.held_out) and samples == dataset.samples(config.data.val_split):
-            opened = _before_learning_held_out(opened, device, precision)
+        config, dataset, split = _open_data(opened, overrides, data, split)
         if len(dataset.labels) != len(card.spec.labels):
             raise InputError(
                 f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
                 "Give the data that it was trained on, or list its classes in data.classes."
             )
+        samples = dataset.samples(split)
+        if card.has_learnt_from(dataset.held_out) and samples == dataset.samples(config.data.val_split):
+            if opened.folds:
+                return _cross_validated(opened, overrides, config, dataset, submission)
+            opened = _before_learning_held_out(opened, device, precision)
+        elif opened.folds:
+            samples = without_learnt(samples, dataset, split, card)
         labels = card.spec.labels if opened.knows_its_classes else dataset.labels
-        spec = card.spec.model_copy(update={"labels": labels, "protocol": config.test, "zoom": config.data.zoom})
         keep = None
         if submission:
             keep = distributed.on_first(lambda: Submission.start(Path(submission).expanduser(), config, dataset.labels))
-        tally = tally_predictions(Predictor(opened.network, spec), samples, dataset.labels, keep=keep)
+        tally = tally_predictions(_predictor(opened, config, labels), samples, dataset.labels, keep=keep)
         return summarise(tally, config, labels)
+
+
+def _with_protocol(opened: OpenModel, protocol: dict[str, object]) -> OpenModel:
+    card = replace(opened.card, spec=with_protocol(opened.card.spec, protocol))
+    return replace(opened, card=card, folds=tuple(_with_protocol(fold, protocol) for fold in opened.folds))
+
+
+def _predictor(opened: OpenModel, config: Config, labels: LabelSpace) -> Predictor:
+    changes = {"labels": labels, "protocol": config.test, "zoom": config.data.zoom}
+    return Predictor(opened.network, opened.card.spec.model_copy(update=changes))
+
+
+def _cross_validated(
+    opened: OpenModel, overrides: Overrides, config: Config, dataset: Dataset, submission: Folder | None
+) -> Scores:
+    if submission:
+        raise InputError("The folds trained on these images. For --submission, give other ones with --split or --data.")
+    say("The folds trained on these images, so each is scored by the one fold that held it out, and not by their mean.")
+    labels = opened.card.spec.labels
+    pooled, each = Tally.empty(len(labels)), []
+    for fold in opened.folds:
+        of_fold, trained = config_for_data(fold.card, fold.run, overrides, config.data.root)
+        tally = tally_predictions(_predictor(fold, of_fold, labels), held_out_by(trained, dataset), dataset.labels)
+        pooled.add(tally)
+        each.append(summarise(tally, config, labels))
+    return summarise(pooled, config, labels) | across_folds(each)
 
 
 def _before_learning_held_out(opened: OpenModel, device: str, precision: str) -> OpenModel:
@@ -95,11 +125,16 @@ def _before_learning_held_out(opened: OpenModel, device: str, precision: str) ->
 
 
 def _open_data(
-    opened: OpenModel, card: Card, overrides: Overrides, data: "Folder | Pairs | None", split: str | None
-) -> tuple[Config, Dataset, list[Sample]]:
+    opened: OpenModel, overrides: Overrides, data: "Folder | Pairs | None", split: str | None
+) -> tuple[Config, Dataset, str]:
+    """With the name of the split to score."""
+    card = opened.card
     if data is None or isinstance(data, str | os.PathLike):
         config, trained = config_for_data(card, opened.run, overrides, data)
-        return config, *open_split(config, trained if opened.knows_its_classes else None, split)
+        if opened.folds and split == config.data.train_split and open_dataset(config.data, trained).held_out:
+            split = None  # every training image is one that some fold held out
+        dataset, _ = open_split(config, trained if opened.knows_its_classes else None, split)
+        return config, dataset, split or config.data.val_split
     from segkit.data.own import open_own_dataset, with_own_data
 
     config = with_own_data(config_for_data(card, opened.run, (), None)[0])
@@ -109,7 +144,7 @@ def _open_data(
     labels = card.spec.labels if opened.knows_its_classes else None
     dataset = open_own_dataset({"val": data}, config.data, labels, fewest_classes=len(card.spec.labels))
     check_dataset(dataset, ["val"], needed=["val"]).raise_errors()
-    return config, dataset, dataset.samples("val")
+    return config, dataset, "val"
 
 
 def tally_predictions(

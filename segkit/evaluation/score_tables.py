@@ -24,6 +24,12 @@ CLASS_MEANS = {
 }
 """For each column, the key of its mean."""
 CATEGORY_MEANS = {"iou": "category_miou", "iiou": "category_iiou"}
+FOLD_HEADINGS = {
+    "miou": "mIoU",
+    "foreground_miou": "Without background",
+    "mean_dice": "Dice",
+    "pixel_accuracy": "Pixel accuracy",
+}
 
 
 def format_scores(scores: Scores) -> str:
@@ -32,6 +38,8 @@ def format_scores(scores: Scores) -> str:
     tables = [_table("Class", scores["classes"], CLASS_MEANS, scores)]
     if "categories" in scores:
         tables.append(_table("Category", scores["categories"], CATEGORY_MEANS, scores))
+    if "folds" in scores:
+        tables.append(_fold_table(scores))
     return "\n\n".join([*tables, "\n".join(_headline(scores))])
 
 
@@ -43,6 +51,14 @@ def _table(title: str, rows: list[dict[str, Any]], mean_keys: dict[str, str], sc
         for row in [*rows, {"name": "(mean)", **means}]
     ]
     return format_table([title, *(HEADINGS[key] for key in means)], lines)
+
+
+def _fold_table(scores: Scores) -> str:
+    keys = list(scores["fold_mean"])
+    rows = [(str(number), fold) for number, fold in enumerate(scores["folds"], 1)]
+    rows += [("(mean)", scores["fold_mean"]), ("(std)", scores["fold_std"]), ("(pooled)", scores)]
+    lines = [[name, str(row.get("images", "")), *(percent(row[key]) for key in keys)] for name, row in rows]
+    return format_table(["Fold", "Images", *(FOLD_HEADINGS[key] for key in keys)], lines)
 
 
 def _headline(scores: Scores) -> list[str]:

@@ -1,5 +1,7 @@
 """From a tally to the scores."""
 
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -91,6 +93,11 @@ def bootstrap_interval(tally: Tally, scored: np.ndarray) -> np.ndarray | None:
     )
     means = mean_of_present(ratio(*np.split(totals, 2, axis=1)))
     return None if np.isnan(means).all() else np.nanquantile(means, [0.025, 0.975])
+
+
+def mean_and_std(scores: Sequence[float]) -> tuple[float | None, float | None]:
+    """Over seeds or folds. The standard deviation is a sample's, and so needs two."""
+    return statistics.mean(scores) if scores else None, statistics.stdev(scores) if len(scores) > 1 else None
 
 
 def _rows(names: Any, columns: dict[str, np.ndarray]) -> list[dict[str, Any]]:

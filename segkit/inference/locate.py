@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from segkit.core.errors import InputError
+from segkit.inference.folds import Folds
 from segkit.io.runs import Run
 from segkit.runtime import distributed
 
@@ -11,10 +12,11 @@ ModelName = str | os.PathLike[str]
 
 
 def locate_model(model: ModelName) -> Path:
-    """The file for a run folder, a file or a `zoo/` name."""
+    """The file for a run folder, a folder of folds, a file or a `zoo/` name."""
     path = Path(model).expanduser()
     if path.is_dir():
-        return Run(path).weights()
+        folds = Folds(path)
+        return folds.file if folds.file.is_file() else Run(path).weights()
     if path.is_file():
         return path
     if path.parts[:1] == ("zoo",):

@@ -12,14 +12,15 @@ from pathlib import Path
 
 from segkit.config import Config, load_config, override
 from segkit.core.errors import InputError
+from segkit.evaluation.scores import mean_and_std
 from segkit.io.files import digest, write_atomically
 from segkit.io.runs import Run
 from segkit.io.tables import as_csv, as_markdown
 from segkit.models.own import check_model
 from segkit.runtime import distributed
 from segkit.runtime.console import duration, format_table, say
-from segkit.runtime.device import Hardware
 from segkit.training.resume import continued_config
+from segkit.training.series import series_of_runs
 from segkit.training.start import train
 
 MAX_RUNS = 10_000
@@ -36,8 +37,7 @@ class Row:
     seconds: float
 
     def values(self) -> list[object]:
-        spread = statistics.stdev(self.mious) if len(self.mious) > 1 else None
-        scores = statistics.mean(self.mious), spread, min(self.mious), max(self.mious)
+        scores = *mean_and_std(self.mious), min(self.mious), max(self.mious)
         return [self.variant, *scores, len(self.mious), self.parameters, self.seconds]
 
     def texts(self) -> list[str]:
@@ -74,7 +74,7 @@ def ablate(
     variants = _variants(recipe, _as_words(choices), data, seeds)
     name = next(iter(variants.values())).name.replace("/", "-")
     folder = Path(out or f"runs/{name}-ablation").expanduser()
-    with distributed.process_group(Hardware.choose(device, precision).device):
+    with series_of_runs(device, precision, f"--out {folder}"):
         distributed.on_first(lambda: _start(folder))
         runs: dict[str, list[Run]] = {variant: [] for variant in variants}
         # Seed by seed, so that an ablation cut short has every variant.

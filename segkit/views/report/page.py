@@ -25,6 +25,7 @@ def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLi
         with target.open("rb") as file:
             if _SIGNATURE not in file.read(1024):
                 raise InputError(f"{target} exists and is not a report, so it is not overwritten. Give another --out.")
+    paths = [inner for path in paths for inner in _folds_in(path) or [path]]
     shared = os.path.commonpath([path.parent for path in paths])
     runs = [Summary.read(path, path.relative_to(shared).as_posix()) for path in paths]
 
@@ -40,6 +41,12 @@ def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLi
     )
     write_atomically(target, page.encode(errors="replace"))
     return target
+
+
+def _folds_in(folder: Path) -> list[Path]:
+    """The runs of a cross-validation, with fold-10 after fold-9."""
+    runs = [path for path in folder.glob("fold-*") if Run(path).exists()]
+    return sorted(runs, key=lambda path: (len(path.name), path.name))
 
 
 def _embedded(content: bytes, kind: str) -> str:

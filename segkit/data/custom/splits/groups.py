@@ -188,6 +188,15 @@ class Groups:
         self.is_oversized[list(members)] = not is_complete
         return sorted(members) if is_complete else []
 
+    def all(self) -> list[list[int]]:
+        """Each image is in one. A search may reach an earlier group, as likeness to a turned image is one-sided."""
+        count = len(self.keys)
+        group_of = np.arange(count)
+        for index in range(count):
+            if members := self.around(index, count):
+                group_of[np.isin(group_of, group_of[members])] = index
+        return [np.flatnonzero(group_of == name).tolist() for name in np.unique(group_of)]
+
 
 def _standardised(thumbnails: np.ndarray) -> np.ndarray:
     """Brightness and contrast do not count."""

@@ -23,15 +23,19 @@ def share_for(count: int, config: DataConfig) -> float:
     return config.val_share or min(0.2 if count < 100 else 0.1, MAX_HELD_OUT / max(count, 1))
 
 
+def place_in_order(image: ImageFacts, config: DataConfig) -> str:
+    return digest([str(config.split_seed), image.content])
+
+
 def choose_held_out(
     samples: Sequence[Sample], images: Sequence[ImageFacts], config: DataConfig, folder: Folder
 ) -> tuple[list[int], str]:
     """Their indices, and a note. None are chosen if all the images are copies of one."""
-    images = _without_blank_parts(samples, images)
+    images = without_blank_parts(samples, images)
     labelled = [index for index, sample in enumerate(samples) if not sample.is_predicted]
     share = share_for(len(labelled), config)
     wanted = max(round(share * len(labelled)), 1)
-    shuffled = sorted(labelled, key=lambda index: digest([str(config.split_seed), images[index].content]))
+    shuffled = sorted(labelled, key=lambda index: place_in_order(images[index], config))
     thumbnails = Thumbnails(images)
     copies = copy_keys(samples, images)
     given = given_keys(samples, config.groups, folder) if config.groups else [[] for _ in samples]
@@ -59,7 +63,7 @@ def choose_held_out(
     return [], "With a single image, or copies of one, validation uses the training images, and its score means little."
 
 
-def _without_blank_parts(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[ImageFacts]:
+def without_blank_parts(samples: Sequence[Sample], images: Sequence[ImageFacts]) -> list[ImageFacts]:
     """An empty page or window would make its file a copy of every other that has one, so another stands in for it."""
     parts = {index: sample.image for index, sample in enumerate(samples) if sample.is_part}
     blank = {index for index in parts if not np.ptp(images[index].thumbnail)}
@@ -90,4 +94,4 @@ def _fill(groups: Groups, order: Sequence[int], wanted: int, samples: Sequence[S
     leaves_some_to_train = len(chosen) + len(smallest_rejected) < len(samples)
     if 2 * len(chosen) < wanted and leaves_some_to_train:
         chosen += smallest_rejected
-    return sorted(chosen)
+    return sorted(set(chosen))  # two searches can reach the same image

@@ -9,6 +9,7 @@ from segkit.data.choice import Choice, Reading
 from segkit.data.custom.folder import Folder, folder_of, name_of
 from segkit.data.custom.names import split_name
 from segkit.data.custom.splits.by_area import by_file, choose_edge, with_gaps
+from segkit.data.custom.splits.folds import choose_fold
 from segkit.data.custom.splits.hold_out import choose_held_out, share_for
 from segkit.data.custom.splits.listed import Splits
 from segkit.data.facts import ImageFacts
@@ -39,6 +40,10 @@ def settle_splits(
             raise Choice(f"There is no '{train}' split, only {first_few(labelled)}.", readings)
         splits[train] = splits.pop(others[0])
 
+    if _is_cross_validated(config, trained) and val != train and val in splits:
+        folder.notes.append(f"The {len(splits[val]):,} images of '{val}' are divided among the folds too.")
+        splits[train] = sorted(splits.get(train, []) + splits.pop(val), key=lambda sample: sample.id)
+
     hashes: tuple[str, ...] = ()
     if val in splits:
         _leave_out_predictions(splits, val, folder)
@@ -50,6 +55,8 @@ def settle_splits(
         folder.notes.append(
             f"There is no '{val}' split, so all {len(splits[val]):,} images of '{stand_in}' stand for it."
         )
+    elif val not in splits and (config.folds or config.fold):
+        hashes = _hold_out_fold(splits, train, val, config, folder, inspector)
     elif val not in splits:
         hashes = _hold_out(splits, train, val, config, labels, folder, inspector)
         if trained and hashes:  # the model was trained on them
@@ -64,6 +71,31 @@ def settle_splits(
             "compared with itself. Add a mask that a person drew, or correct one."
         )
     return hashes
+
+
+def _is_cross_validated(config: DataConfig, trained: Trained | None) -> bool:
+    """For a fold's model, another folder and another validation split stay as they are."""
+    if trained is None:
+        return bool(config.folds or config.fold)
+    is_as_before = trained.data is not None and trained.data.val_split == config.val_split
+    return bool(config.folds and trained.is_own_folder and is_as_before)
+
+
+def _hold_out_fold(
+    splits: Splits, train: str, val: str, config: DataConfig, folder: Folder, inspector: Inspector
+) -> tuple[str, ...]:
+    readable = _readable(splits[train], inspector)
+    if not readable:  # the check will name the files
+        splits[val] = splits[train]
+        return ()
+    samples, images = [sample for sample, _ in readable], [image for _, image in readable]
+    chosen = [samples[index] for index in choose_fold(samples, images, config, folder)]
+    folder.notes.append(
+        f"Fold {config.fold} of {config.folds} is held out: {len(chosen):,} of {len(samples):,} images."
+    )
+    marks = marks_of(readable)
+    _move(chosen, splits, train, val)
+    return tuple(marks[sample.key] for sample in chosen)
 
 
 def _hold_out(
@@ -91,7 +123,7 @@ def _hold_out(
     if not chosen:
         splits[val] = splits[train]
         return ()
-    marks = _marks(readable)
+    marks = marks_of(readable)
     _move(chosen, splits, train, val)
     return tuple(marks[sample.key] for sample in chosen)
 
@@ -110,7 +142,7 @@ def _share_their_ground(samples: list[Sample], chosen: list[Sample]) -> bool:
     return 2 * len(with_gaps(rest, chosen)[0]) < len(rest)
 
 
-def _marks(readable: list[tuple[Sample, ImageFacts]]) -> dict[str, str]:
+def marks_of(readable: list[tuple[Sample, ImageFacts]]) -> dict[str, str]:
     """By which a run knows a sample again: a hash of its pixels. A page or window may be blank, like others, so its
     mark is of its place and of all its file's pixels."""
     contents = {sample.key: image.content for sample, image in readable}
@@ -128,7 +160,7 @@ def _hold_out_again(
     old_folders = {folder_of(id) for id in trained.held_out_ids} or {"images", "image", "img", "imgs", "JPEGImages"}
     same, found = [], set()
     readable = _readable(splits.get(train, []), inspector)
-    marks = _marks(readable)
+    marks = marks_of(readable)
     for sample, _ in readable:
         is_old = trained.has_marks_of_release_0_1
         image_hashes = _hashes_of_release_0_1(sample, old_folders) if is_old else {marks[sample.key]}
