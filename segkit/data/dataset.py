@@ -1,6 +1,7 @@
 """From a recipe's `data` section to classes and samples."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -41,6 +42,12 @@ class Dataset:
     """For a kind of problem and its message, the readings that get past it."""
     unlabelled: list[Sample] = field(default_factory=list)
     """The images in a custom folder's `unlabelled/`. `segkit.data.unlabelled` says which of them may be used."""
+
+    def samples_or_none(self, split: str) -> list[Sample]:
+        """Empty where there is no such split."""
+        with suppress(InputError, KeyError):  # a user's own datasets are in a dictionary
+            return self.samples(split)
+        return []
 
 
 def data_root(config: DataConfig) -> Path:

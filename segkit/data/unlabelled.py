@@ -45,7 +45,7 @@ def usable_unlabelled(config: DataConfig, dataset: Dataset, bands: Bands | None)
     root = config.unlabelled if config.format == "python" and config.unlabelled else data_root(config)
     inspector = inspector_for(root)
     whole = _in_folder(config.unlabelled, config) if config.unlabelled else _in_root(root, dataset)
-    listed = [*parts_of_unlabelled(whole, dataset.config, inspector), *_split_or_nothing(dataset, UNLABELLED_SPLIT)]
+    listed = [*parts_of_unlabelled(whole, dataset.config, inspector), *dataset.samples_or_none(UNLABELLED_SPLIT)]
     listed.sort(key=lambda sample: (sample.image.parts, sample.id))
     pool = _readable(listed, config, bands, inspector)
     if not pool:
@@ -95,12 +95,6 @@ def _in_root(root: Path, dataset: Dataset) -> list[Sample]:
     return samples
 
 
-def _split_or_nothing(dataset: Dataset, split: str) -> list[Sample]:
-    with suppress(InputError, KeyError):  # a user's own datasets are in a dictionary
-        return dataset.samples(split)
-    return []
-
-
 def _readable(
     samples: Sequence[Sample], config: DataConfig, bands: Bands | None, inspector: Inspector
 ) -> list[Inspected]:
@@ -129,7 +123,7 @@ def _readable(
 def _inspected(dataset: Dataset, splits: set[str]) -> list[Inspected]:
     found = []
     for split in sorted(splits):
-        if samples := _split_or_nothing(dataset, split):
+        if samples := dataset.samples_or_none(split):
             images = dataset.survey(split).images
             found += [Inspected(sample, images[sample.key]) for sample in samples if sample.key in images]
     return found
