@@ -29,14 +29,16 @@ TRAININGS = {
     "nonlocal": ("train.optimizer=sgd", "model.detail=true"),
     "se": ("train.optimizer=adamw", "loss.lovasz=1"),
     "cbam": ("train.optimizer=muon", "train.freeze_bn=true", "loss.ohem=true"),
-    "sca": ("train.optimizer=adamw",),
+    "sca": ("train.optimizer=adamw", "teacher.model=self", "teacher.confidence=0", "teacher.start=0"),
     "unet": ("train.optimizer=sgd", "train.crop=64", "train.freeze_bn=true"),
 }
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return write_camvid(tmp_path_factory.mktemp("few"), train=4, val=1)
+    root = write_camvid(tmp_path_factory.mktemp("few"), train=4, val=1)
+    save(root / "unlabelled/a.png", smooth_image(40, 56))
+    return root
 
 
 class StepWatcher:

@@ -134,7 +134,7 @@ def test_an_unclear_time_is_refused(text):
 def test_a_time_fixes_the_steps_and_the_run_continues_with_them(cli, tmp_path, monkeypatch):
     data, run = write(tmp_path / "data", patches), tmp_path / "run"
     command = ("train", "custom", *TINY, "--data", data, "--out", run, "--time", "1h", "--resume")
-    monkeypatch.setattr(time_limit, "time", SimpleNamespace(monotonic=count(0, 200).__next__))
+    monkeypatch.setattr(time_limit, "time", SimpleNamespace(monotonic=count(0, 200 * time_limit.TIMED_STEPS).__next__))
     cli(*command)
     # 94% of an hour is 16.9 steps of 200 s. Two images of 80x112 cost as much to predict as 3.5 steps of 2x32x32.
     assert segkit.load_config(run).train.steps == len([*Run(run).read_metrics()]) == 13

@@ -53,7 +53,10 @@ def assert_same_run(run, reference):
 @pytest.mark.parametrize("processes", [1, 3])
 def test_killed_at_random_and_during_a_save_it_ends_bit_identical(command, undisturbed, tmp_path, processes):
     run, rng = tmp_path / "run", random.Random(processes)
-    if processes > 1:
+    if processes > 1:  # and with a teacher, whose BatchNorm statistics each process has apart
+        for number in range(3):
+            save(tmp_path / f"unlabelled/{number}.png", smooth_image(40, 56, number))
+        command = (*command[:2], f"data.unlabelled={tmp_path}/unlabelled", "teacher.confidence=0.1", *command[2:])
         finish(start(*command, undisturbed := tmp_path / "reference", processes=processes))
     for workers, after in [(0, 4), (2, 17)]:
         process = start(*command, run, f"data.workers={workers}", processes=processes)

@@ -158,6 +158,16 @@ def test_nothing_that_scores_the_student_reaches_it_through_the_teacher(data, fi
     assert "copy.png" not in used
 
 
+def test_folds_teach_as_one_fold_while_its_images_score_the_student(cli, data, tmp_path):
+    command = ("train", "custom", *TINY, "data.zoom=1", "--data", data, "--out")
+    cli(*command, folds := tmp_path / "folds", "--folds", 2)
+    with patch.object(teaching, "given_teacher", wraps=given_teacher) as opened:
+        cli(*command, student := tmp_path / "student", "--teacher", folds)
+    assert Run(student).held_out.read_text() == Run(folds / "fold-1").held_out.read_text()
+    assert [call.args[0] for call in opened.call_args_list] == [folds / "folds.json", Run(folds / "fold-1").last]
+    assert "needs a single one" in cli(*command, tmp_path / "other", "--init", folds, status=2)
+
+
 def test_init_keeps_the_held_out_images_after_labels_are_added(data, first_run, tmp_path):
     root = write(shutil.copytree(data, tmp_path / "data"), range(10, 30))
     second = Run(segkit.train(config_for(root), tmp_path / "second", init=first_run.folder, **ON_CPU))

@@ -31,7 +31,7 @@ from segkit.runtime import distributed
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
 from segkit.training.defaults import pick_defaults
-from segkit.training.earlier_models import before_held_out, with_same_held_out
+from segkit.training.earlier_models import before_held_out, scored_marks, with_same_held_out
 from segkit.training.fingerprint import fingerprints
 from segkit.training.losses import RAREST, class_weights
 from segkit.training.own_parts import OwnParts
@@ -55,6 +55,7 @@ class Plan:
     class_weights: torch.Tensor
     draw_contact_sheet: Callable[[], np.ndarray]
     teaching: Teaching | None
+    scored_marks: set[str]
 
     @property
     def last_validated_step(self) -> int:
@@ -135,6 +136,7 @@ def make_plan(
         class_weights(config, pixels),
         partial(sheet_of_samples, dataset, findings, card.spec.bands),
         teaching,
+        scored_marks(findings),
     )
 
 
@@ -178,7 +180,7 @@ def starting_model(plan: Plan, init: Path | None, hardware: Hardware, resuming: 
     if plan.config.train.start_at_prior:
         _start_at_prior(model, plan.class_weights * torch.from_numpy(plan.pixels))
     if init and not resuming:
-        initialise_from(model, plan.labels, before_held_out(init, plan.card.held_out, "--init"))
+        initialise_from(model, plan.labels, before_held_out(init, plan.scored_marks, "--init"))
     return model
 
 

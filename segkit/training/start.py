@@ -12,6 +12,7 @@ from segkit.core.errors import InputError, out_of_resources
 from segkit.core.spec import ModelSpec
 from segkit.data.own import Pairs
 from segkit.data.trained import Trained
+from segkit.inference.folds import require_one_model
 from segkit.inference.locate import ModelName, locate_on_each_machine
 from segkit.io.card import read_card
 from segkit.io.runs import Run, default_folder
@@ -86,7 +87,7 @@ def train(
             config = override(config, {"train.steps": "auto", "train.validate_every": "auto"})
         run = Run(Path(out).expanduser() if out else distributed.on_first(lambda: default_folder(config.name, resume)))
         distributed.on_first(lambda: stack.enter_context(run.claim(resume)))
-        init_weights = locate_on_each_machine(init) if init else None
+        init_weights = require_one_model(locate_on_each_machine(init)) if init else None
         if init_weights:
             config = adopt_architecture(config, init_weights)
         _train_in(run, config, parts, init_weights, hardware)

@@ -16,7 +16,7 @@ from segkit.io.files import digest_file
 from segkit.models.running import Model
 from segkit.runtime.console import say
 from segkit.runtime.device import Hardware
-from segkit.training.earlier_models import before_held_out
+from segkit.training.earlier_models import before_held_out, scored_marks
 from segkit.training.teacher import Teacher, given_teacher, own_teacher
 
 
@@ -79,7 +79,7 @@ def plan_teaching(
 
         return Teaching(samples, sizes, contents, itself)
 
-    unspoilt = before_held_out(given, findings.dataset.held_out, "--teacher")
+    unspoilt = before_held_out(given, scored_marks(findings), "--teacher")
     whole = given_teacher(given, student, config, hardware)
     while_scored = whole if unspoilt == given else given_teacher(unspoilt, student, config, hardware)
     return Teaching(samples, sizes, [digest_file(given), *contents], lambda _: (while_scored, whole))
