@@ -280,5 +280,5 @@ def test_a_foreground_of_two_percent_is_learnt(tmp_path):
         mask[top : top + 8, left : left + 8] = 255
         save(tmp_path / f"images/{index}.jpg", photo(mask, rng))
         save(tmp_path / f"masks/{index}.png", mask)
-    config = segkit.load_config("custom", [*TINY[:2], "train.steps=150", f"data.root={tmp_path}"])
+    config = segkit.load_config("custom", [*TINY[:2], "train.steps=150", "data.zoom=1", f"data.root={tmp_path}"])
     assert segkit.evaluate(segkit.train(config, tmp_path / "run"))["classes"][1]["iou"] > 0.5

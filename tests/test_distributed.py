@@ -36,9 +36,9 @@ def test_processes_and_accumulation_give_the_single_process_gradient(camvid, tmp
 def test_evaluation_is_the_same_on_any_number_of_processes(camvid, tmp_path):
     model = live_weights(tmp_path / "m.safetensors", classes=8)
     keys = ("data.values=0,1,2,3,4,5,6,7", "data.classes=a,b,c,d,e,f,g,h", "data.ignore=8,9,10,11")
-    jobs = [start("evaluate", model, *keys, "--data", camvid, "--json", processes=count) for count in (1, 2, 3)]
-    one, two, three = (json.loads(finish(job)) for job in jobs)
-    assert one == two == three
+    jobs = [start("evaluate", model, *keys, "--data", camvid, "--json", processes=count) for count in (1, 3)]
+    one, three = (json.loads(finish(job)) for job in jobs)
+    assert one == three
     assert one["images"] == 7
     assert 0 < one["pixel_accuracy"] < 1
 

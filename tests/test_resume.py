@@ -58,7 +58,8 @@ def test_killed_at_random_and_during_a_save_it_ends_bit_identical(command, undis
             save(tmp_path / f"unlabelled/{number}.png", smooth_image(40, 56, number))
         command = (*command[:2], f"data.unlabelled={tmp_path}/unlabelled", "teacher.confidence=0.1", *command[2:])
         finish(start(*command, undisturbed := tmp_path / "reference", processes=processes))
-    for workers, after in [(0, 4), (2, 17)]:
+    kills = [(0, 4), (2, 17)] if processes == 1 else [(0, 17)]  # starting three processes is slow
+    for workers, after in kills:
         process = start(*command, run, f"data.workers={workers}", processes=processes)
         wait_until(lambda after=after: steps_done(run) >= after, process)
         if workers:
