@@ -83,7 +83,7 @@ def precision_recall(curve: dict[str, Any]) -> bytes:
     for threshold, marker in MARKED_THRESHOLDS.items():
         nearest = np.abs(thresholds - threshold).argmin()
         axes.plot(recall[nearest], precision[nearest], marker, color="#1f2937", label=str(threshold))
-    axes.legend(title="threshold", loc="lower left", frameon=False)
+    axes.legend(title="threshold", loc="lower left")
     axes.grid(color="#e8ebef")
     return _svg(figure)
 

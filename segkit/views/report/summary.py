@@ -9,6 +9,7 @@ import numpy as np
 
 from segkit.config import Config, load_config
 from segkit.core.errors import InputError
+from segkit.core.labels import is_background
 from segkit.io.runs import Run
 
 CONFUSIONS_NAMED = 5
@@ -57,8 +58,10 @@ class Summary:
         return np.array(self.scores["confusion"] if self.scores else [[]])
 
     def _largest_mistakes(self, shares: np.ndarray) -> list[tuple[str, str, float]]:
+        """Not the background's: its misses are the other classes' false alarms, and the other way round."""
         names = list(self.by_name())
         np.fill_diagonal(shares, 0)
+        shares[list(map(is_background, names))] = 0
         pairs = (divmod(int(index), len(names)) for index in np.argsort(-shares, axis=None)[:CONFUSIONS_NAMED])
         return [(names[row], names[column], shares[row, column]) for row, column in pairs if shares[row, column]]
 
