@@ -144,7 +144,9 @@ def test_shapes_are_read_back_as_the_masks(predict, tmp_path, file_format):
 def test_the_table_follows_the_masks_and_edited_files_are_kept(predict, tmp_path):
     write_images(tmp_path, 2)
     out = tmp_path / "out"
-    predict("--objects", "csv", "--shapes", "yolo", "--min-area", 5)
+    messages = predict("--objects", "csv", "--shapes", "yolo", "--min-area", 5)
+    stains = sum(index == 2 for path in out.glob("masks/*") for index, _ in labelled(read(path), 5))
+    assert f"stain {stains}" in messages.partition("Objects of at least 5 pixels: ")[2]
     rows = [row for row in csv.reader((out / "objects.csv").read_text().splitlines()) if row[0].endswith("0.png")]
     actual = [[["", "'=crack", "stain"].index(row[2]), *map(float, row[3:])] for row in rows]
     confidence = read(out / "confidence/0.png") / 255

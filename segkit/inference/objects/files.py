@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -71,6 +72,8 @@ class ObjectFiles:
         self.request, self.out = request, out
         self.notes: list[str] = []
         self.masks: list[ResultMask] = []
+        self._counts: dict[Path, Counter[str]] = {}
+        """Of each traced mask, the objects of each class."""
         for path, image in images.items():
             with self._skipping_if_unreadable(path):
                 if mask := ResultMask.open(path, image, memo):
@@ -80,9 +83,11 @@ class ObjectFiles:
 
     def write(self, labels: LabelSpace, tables: TableFiles) -> None:
         write_atomically(self.out / RECORD, json.dumps(asdict(self.request)).encode())
+        places = []
         for file_format in self.request.tables:
             name = f"objects.{file_format}"
             written = tables.write(name, as_table(("image", *self._columns()), self._rows(), file_format))
+            places.append(written)
             if written.name != name:
                 self.notes.append(f"{self.out / name} may hold your changes, so it is kept. The new one is {written}.")
         if self.request.shapes:
@@ -91,6 +96,14 @@ class ObjectFiles:
                 self.notes.append(
                     f"Kept, as they may hold your changes: {first_few(kept)}. For new ones, move them away."
                 )
+            places.append(self.out / "shapes")
+        self.notes.append(f"{self._describe_counts()} They are in {' and '.join(map(str, places))}.")
+
+    def _describe_counts(self) -> str:
+        total = sum(self._counts.values(), Counter[str]())
+        least = f" of at least {self.request.min_area:,} pixels" if self.request.min_area > 1 else ""
+        by_class = first_few([f"{name} {count:,}" for name, count in total.most_common()])
+        return f"Objects{least}: {by_class or 'none'}."
 
     @contextmanager
     def _skipping_if_unreadable(self, path: Path) -> Iterator[None]:
@@ -100,8 +113,11 @@ class ObjectFiles:
             self.notes.append(f"{path} cannot be read to its end, so some or all of its objects are left out.")
 
     def _pages(self, mask: ResultMask) -> Iterator[TracedPage]:
+        counts = self._counts[mask.path] = Counter()
         with self._skipping_if_unreadable(mask.path):
-            yield from mask.pages(self.request.min_area)
+            for page in mask.pages(self.request.min_area):
+                counts.update(mask.labels.names[region.class_index] for region in page.regions)
+                yield page
 
     def _counting(self, masks: list[ResultMask]) -> Iterator[ResultMask]:
         with progress("Tracing", len(masks)) as advance:

@@ -74,7 +74,9 @@ def find_regions(mask: Any, classes: Collection[int], min_area: int) -> list[Reg
     """From the top down. `mask` is an array, or a band of an open raster, which GDAL reads a row at a time."""
     is_array = isinstance(mask, np.ndarray)
     regions = []
-    for geometry, value in import_rasterio().features.shapes(mask, connectivity=8):
+    # The background would be traced too, with a hole for every object.
+    wanted = np.isin(np.arange(256), list(classes))[mask] if is_array else None
+    for geometry, value in import_rasterio().features.shapes(mask, wanted, connectivity=8):
         if int(value) not in classes:
             continue
         rings = [np.array(ring[:-1]) for ring in geometry["coordinates"]]
