@@ -46,6 +46,9 @@ def usable_unlabelled(config: DataConfig, dataset: Dataset, bands: Bands | None)
     inspector = inspector_for(root)
     whole = _in_folder(config.unlabelled, config) if config.unlabelled else _in_root(root, dataset)
     listed = [*parts_of_unlabelled(whole, dataset.config, inspector), *dataset.samples_or_none(UNLABELLED_SPLIT)]
+    if listed and config.format == "custom":  # corrections may have labelled some
+        labelled_keys = {sample.key for split in dataset.splits() for sample in dataset.samples_or_none(split)}
+        listed = [sample for sample in listed if sample.key not in labelled_keys]
     listed.sort(key=lambda sample: (sample.image.parts, sample.id))
     pool = _readable(listed, config, bands, inspector)
     if not pool:

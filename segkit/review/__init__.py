@@ -1,1 +1,5 @@
-"""Which labels to check, and which images to label next."""
+"""Which masks are probably wrong, which images are worth labelling next, and drafts for correcting both."""
+
+from segkit.review.command import review
+
+__all__ = ["review"]

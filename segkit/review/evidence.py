@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from segkit.data.custom.traits import evenly_spaced
 from segkit.data.sample import Sample
@@ -57,6 +58,10 @@ class Examiner:
         for seen in self._each(samples, "Weighing unlabelled images"):
             features = self.probe.standardised(self.viewer.features(seen))
             yield regions_of(features, means_in_cells(self.viewer.probabilities(seen), seen.grid))
+
+    def second_opinion(self, seen: Seen) -> Tensor:
+        """The probe's probabilities for a labelled image, over its cells."""
+        return self.probe.probabilities(self.viewer.features(seen), self.folds[seen.sample.key])
 
     def _each(self, samples: Sequence[Sample], title: str) -> Iterator[Seen]:
         with progress(title, len(samples)) as advance:

@@ -5,7 +5,7 @@ mask. So a linear classifier is fitted to those features, on the other images' m
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -65,7 +65,7 @@ class Probe:
     @torch.enable_grad()
     def _fit(self, features: Tensor, shares: Tensor, folds: Tensor, generator: torch.Generator) -> None:
         weights, biases = self.weights.requires_grad_(), self.biases.requires_grad_()
-        groups = [{"params": [weights]}, {"params": [biases], "weight_decay": 0}]
+        groups: list[dict[str, Any]] = [{"params": [weights]}, {"params": [biases], "weight_decay": 0}]
         optimizer = torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=WEIGHT_DECAY)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
         for _ in range(STEPS):

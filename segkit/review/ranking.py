@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from segkit.config import Config
 from segkit.config.recipes import Overrides
 from segkit.core.errors import InputError
 from segkit.data.check import check_dataset
-from segkit.data.dataset import Dataset, open_dataset
+from segkit.data.dataset import Dataset, data_root, open_dataset
 from segkit.data.sample import Sample
 from segkit.data.unlabelled import usable_unlabelled
 from segkit.evaluation.split import config_for_data
@@ -16,7 +17,7 @@ from segkit.inference.loading import ModelLike, open_model
 from segkit.inference.predictor import Predictor
 from segkit.review.evidence import Evidence, Examiner
 from segkit.review.picking import rank_by_gain
-from segkit.review.suspects import suspicions
+from segkit.review.suspects import Suspicion, suspicions
 from segkit.review.viewer import Viewer
 from segkit.runtime.console import say
 
@@ -30,9 +31,8 @@ class Labelled(NamedTuple):
 
 class Suspect(NamedTuple):
     sample: Sample
-    score: float
     split: str
-    reason: str
+    suspicion: Suspicion
 
 
 class Pick(NamedTuple):
@@ -49,6 +49,10 @@ class Subject:
     viewer: Viewer
     labelled: list[Labelled]
     unlabelled: list[Sample]
+
+    @property
+    def root(self) -> Path:
+        return data_root(self.config.data)
 
 
 @dataclass(frozen=True)
@@ -97,11 +101,8 @@ def rank(subject: Subject) -> Rankings:
     evidence, regions = zip(*examiner.examine_labelled(samples), strict=True)
 
     found = suspicions(evidence, [one.is_learnt for one in labelled], subject.dataset.labels.names)
-    suspects = [
-        Suspect(one.sample, suspicion.score, one.split, suspicion.reason)
-        for one, suspicion in zip(labelled, found, strict=True)
-    ]
-    suspects.sort(key=lambda suspect: -suspect.score)
+    suspects = [Suspect(one.sample, one.split, suspicion) for one, suspicion in zip(labelled, found, strict=True)]
+    suspects.sort(key=lambda suspect: -suspect.suspicion.score)
 
     picks = []
     if subject.unlabelled:

@@ -9,6 +9,11 @@ from segkit.review.evidence import Evidence
 class Suspicion(NamedTuple):
     score: float
     reason: str
+    by_probe: bool = True
+
+    @property
+    def stands_out(self) -> bool:
+        return self.score > 0.3
 
 
 def suspicions(evidence: Sequence[Evidence], is_learnt: Sequence[bool], names: Sequence[str]) -> list[Suspicion]:

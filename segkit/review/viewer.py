@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from segkit.core.conversion import fit
 from segkit.core.labels import IGNORE, LabelSpace
 from segkit.core.resize import Size, fit_inside, resize_image, resize_mask
 from segkit.data.sample import Sample
 from segkit.inference.networks.torch import TorchNetwork
+from segkit.inference.opening import FittedSource
 from segkit.inference.predictor import Predictor
 from segkit.inference.rescaling import Rescale
-from segkit.io.sources import ArraySource
+from segkit.io.sources import WHOLE, ArraySource
 from segkit.models import Segmenter
 from segkit.models.running import as_input
 
@@ -72,14 +72,10 @@ class Viewer:
         """[K,H,W], with 0 for nodata."""
         return self._at_own_scale.probabilities(seen.source, Rescale())
 
-    def picture(self, seen: Seen) -> np.ndarray:
-        """As 8-bit RGB."""
-        return self.predictor.spec.bands.picture(self._fitted(seen))
-
     @torch.no_grad()
     def features(self, seen: Seen) -> Tensor:
         """[D,rows,columns] over `seen.grid`, on the CPU. An image that the model sees in windows is cut likewise."""
-        pixels = self._fitted(seen)
+        pixels = FittedSource.of(seen.source, self.predictor.spec).read_window(WHOLE, WHOLE)
         size = seen.classes.shape
         protocol = self._at_own_scale.protocol
         window = protocol.window or (protocol.tile if self._at_own_scale.is_too_large(size) else size)
@@ -92,12 +88,6 @@ class Viewer:
             pieces.append(torch.cat(maps, 1)[0])
         rows = [torch.cat(pieces[start : start + len(across)], 2) for start in range(0, len(pieces), len(across))]
         return torch.cat(rows, 1)
-
-    def _fitted(self, seen: Seen) -> np.ndarray:
-        pixels, valid = seen.source.pixels, seen.source.valid
-        if self.predictor.protocol.bands or self.predictor.protocol.value_range:
-            return self.predictor.spec.conversion_for(pixels, seen.sample.key, valid)(pixels)
-        return fit(self.predictor.spec.bands, pixels, seen.sample.key, valid)
 
     def _maps(self, pixels: np.ndarray) -> list[Tensor]:
         """Each [1,C,h,w]. Of an ONNX file or a user's own module, only the logits can be read."""

@@ -22,6 +22,8 @@ PICTURE_SUFFIXES = {*IMAGE_SUFFIXES, *ARRAY_SUFFIXES}
 _KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".geojson", ".txt", ".xml", ".csv"}
 _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
 _UNLABELLED_FOLDER = re.compile(r"(^|/)unlabell?ed/", re.IGNORECASE)
+_CORRECTIONS_FOLDER = re.compile(r"^corrections/", re.IGNORECASE)
+REVIEW_PAGE, REVIEW_LISTS = "review.html", "review.json"
 _CLASS_LIST = re.compile(
     r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
 )
@@ -30,7 +32,7 @@ _ABOUT_IMAGES = re.compile(rb"\.(png|jpe?g|tiff?|bmp)\b|encodedpixels|(\d+ ){7}"
 
 class Folder:
     def __init__(self, root: Path, config: DataConfig, sets_aside: bool = True) -> None:
-        """With `sets_aside`, the folders of unlabelled images take no part in the pairing."""
+        """With `sets_aside`, unlabelled images and corrections take no part in the pairing."""
         if not root.is_dir():
             raise InputError(f"{root} is not a folder. Give the folder of your images and masks with --data.")
         self.root = root
@@ -40,9 +42,11 @@ class Folder:
         start = len(os.path.join(root, ""))  # noqa: PTH118
         self._paths = {path.as_posix()[start:]: path for path in visible_files(root, self.unreadable.append)}
         files = self._without_results(list(self._paths))
-        self.aside = self._set_aside(files, config) if sets_aside else []
-        """The files in folders of unlabelled images. They are in none of the lists below."""
-        aside = set(self.aside)
+        self.corrections = _corrections_among(files, config) if sets_aside else []
+        """The files that come back from an annotation tool."""
+        self.unlabelled = self._unlabelled_among(files, config) if sets_aside else []
+        """The files in folders of unlabelled images. These two are in none of the lists below."""
+        aside = {*self.corrections, *self.unlabelled}
         files = [file for file in files if file not in aside]
         self.pictures = [file for file in files if self._is_picture(file)]
         """Images and masks."""
@@ -70,14 +74,20 @@ class Folder:
     def unsupported_images(self) -> list[str]:
         return [file for file in self.others if file.lower().endswith(tuple(UNSUPPORTED_SUFFIXES))]
 
+    def take_as_corrections(self, files: list[str]) -> None:
+        self.corrections += files
+        taken = set(files)
+        for listed in (self.pictures, self.photos, self.others):
+            listed[:] = [file for file in listed if file not in taken]
+
     def photos_among(self, files: list[str]) -> list[str]:
         """Where no pairing tells images from masks, the names of their folders must."""
         pictures = [file for file in files if self._is_picture(file) and not file.lower().endswith(ARRAY_SUFFIXES)]
         return [file for file in pictures if not says_mask(normalised_words(name_of(folder_of(file))))]
 
-    def _set_aside(self, files: list[str], config: DataConfig) -> list[str]:
+    def _unlabelled_among(self, files: list[str], config: DataConfig) -> list[str]:
         """A folder that `data.images` names holds labelled images, whatever it is called."""
-        is_named = bool(_UNLABELLED_FOLDER.search(f"{config.images}/".replace("|", "/")))
+        is_named = _is_named(_UNLABELLED_FOLDER, config.images)
         aside = [] if is_named else [file for file in files if _UNLABELLED_FOLDER.search(file)]
         if config.unlabelled and self.root in config.unlabelled.parents:
             prefix = f"{config.unlabelled.relative_to(self.root).as_posix()}/"
@@ -115,6 +125,18 @@ class Folder:
             self.notes.append(f"Left out, as segkit wrote them: {first_few([f'{folder}/' for folder in results], 3)}")
         prefixes = tuple(f"{folder}/" for folder in results)
         return [file for file in files if not file.startswith(prefixes)]
+
+
+def _corrections_among(files: list[str], config: DataConfig) -> list[str]:
+    """What is in corrections/, and in an output folder of `segkit review`, where drafts may be edited in place."""
+    pages = [folder_of(file) for file in files if name_of(file) == REVIEW_PAGE]
+    reviews = tuple(f"{folder}/" for folder in pages if folder and f"{folder}/{REVIEW_LISTS}" in files)
+    is_named = _is_named(_CORRECTIONS_FOLDER, config.masks)
+    return [file for file in files if file.startswith(reviews) or (not is_named and _CORRECTIONS_FOLDER.search(file))]
+
+
+def _is_named(folder: re.Pattern[str], key: str | None) -> bool:
+    return any(folder.search(f"{pattern}/") for pattern in (key or "").split("|"))
 
 
 def _holds_the_labels(folder: str, folders: dict[str, list[str]]) -> bool:

@@ -11,6 +11,8 @@ from segkit.core.errors import InputError, first_few
 from segkit.core.labels import LabelSpace
 from segkit.core.schema import FOLDER_KEYS
 from segkit.data.choice import Choice, Reading, with_keys
+from segkit.data.custom.corrections import Corrector
+from segkit.data.custom.exports import exports_of_drafts
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.known import describe_unread
 from segkit.data.custom.labelling import settle_labels
@@ -88,6 +90,7 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
     builder.add_unmasked(unmasked, labelling)
     if config.bad_pairs and config.missing_masks == "background":
         builder.drop_bad_pairs(inspector)
+    Corrector(builder.splits, folder, config, labelling.labels, inspector).apply()
     splits = builder.splits
     if not (given.images or given.masks or trained):
         _ask_about_images_in_no_split(splits, config)
@@ -105,7 +108,8 @@ def _read(root: Path, config: DataConfig, trained: Trained | None, inspector: In
             return [SKIP_BAD_PAIRS]
         return labelling.remedies if kind == "stray value" else []
 
-    unlabelled = samples_without_masks(folder, folder.aside)
+    labelled = {sample.key for members in splits.values() for sample in members}
+    unlabelled = [sample for sample in samples_without_masks(folder, folder.unlabelled) if sample.key not in labelled]
     counts = Counter({name: len(members) for name, members in splits.items()})
     counts += {UNLABELLED_SPLIT: len(unlabelled)}
     sizes = ", ".join(f"{name} {count:,}" for name, count in counts.items())
@@ -126,11 +130,13 @@ def _find_pairs(
 ) -> tuple[Folder, DataConfig, DataConfig]:
     """The folder, the keys that count as given, and those with the pair keys added."""
     folder = Folder(root, config, sets_aside)
+    if sets_aside:
+        folder.take_as_corrections(exports_of_drafts(folder))
     given = _keys_to_keep(folder, config, trained)
     try:
         return folder, given, with_keys(given, propose_pairs(folder, given, trained))
     except InputError as error:
-        if isinstance(error, Choice) or not folder.aside:
+        if isinstance(error, Choice) or not (folder.unlabelled or folder.corrections):
             raise
     # Nothing pairs without them: some datasets keep their images in unlabeled/ and their masks in labeled/.
     return _find_pairs(root, config, trained, sets_aside=False)

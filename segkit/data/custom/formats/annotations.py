@@ -18,6 +18,8 @@ from segkit.io.masks import MaskFile
 
 IGNORED_NAME = "__ignore__"
 FOREGROUND = "foreground"
+CHECKED = "checked"
+"""The flag or tag by which a person accepts a draft as it is."""
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Annotation:
     author: str | None = None
     error: str | None = None
     """Why the shapes could not be read. The check reports it, with the other broken files."""
+    is_checked: bool = False
+    """A person has marked the image as done."""
 
 
 @dataclass

@@ -6,7 +6,15 @@ from xml.etree import ElementTree
 import numpy as np
 
 from segkit.core.errors import InputError, first_few
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading, stated_size
+from segkit.data.custom.formats.annotations import (
+    CHECKED,
+    Annotation,
+    Document,
+    Format,
+    first_bytes,
+    reading,
+    stated_size,
+)
 from segkit.data.custom.formats.shapes import (
     Patch,
     Shape,
@@ -55,7 +63,8 @@ def _annotation(image: ElementTree.Element) -> Annotation:
         for shape in _shapes(element.tag, element.attrib)
     ]
     size = stated_size(image.get("height"), image.get("width"))
-    return Annotation(image.attrib["name"], shapes, size, split=image.get("subset"))
+    is_checked = any(tag.get("label") == CHECKED for tag in image.iterfind("tag"))
+    return Annotation(image.attrib["name"], shapes, size, split=image.get("subset"), is_checked=is_checked)
 
 
 def _shapes(kind: str, fields: dict[str, str]) -> list[Shape]:

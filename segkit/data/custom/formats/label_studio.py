@@ -33,7 +33,7 @@ BRUSH_FILE = re.compile(
 """The stem of a brush PNG. It names a task, and only the JSON says which image that is."""
 
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
-_FIELDS = re.compile(rb'"(original_width|completed_by|annotation_id|file_upload|from_name|was_cancelled)"')
+_FIELDS = re.compile(rb'"(original_width|completed_by|annotation_id|file_upload|from_name|was_cancelled|draft_of)"')
 
 
 def _recognises(path: Path) -> bool:
@@ -88,7 +88,7 @@ def _annotations(task: dict[str, Any]) -> Iterator[Annotation]:
 
 
 def _annotation(image: str, regions: list[Any], author: object) -> Annotation:
-    annotation = Annotation(image, author=str(author))
+    annotation = Annotation(image, author=str(author), is_checked=True)  # it exists only once it is submitted
     for region in regions:
         if isinstance(region, dict) and region.keys() & {"rle", "imageDataURL", "points", "x", "vertices"}:
             annotation.size = stated_size(region.get("original_height"), region.get("original_width"))

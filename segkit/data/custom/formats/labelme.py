@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from segkit.data.custom.formats.annotations import Annotation, Document, Format, first_bytes, reading, stated_size
+from segkit.data.custom.formats.annotations import (
+    CHECKED,
+    Annotation,
+    Document,
+    Format,
+    first_bytes,
+    reading,
+    stated_size,
+)
 from segkit.data.custom.formats.shapes import Patch, Shape, Size, circle, cover_with_pillow
 from segkit.data.custom.text import read_json
 
@@ -23,7 +31,9 @@ def _read(path: Path) -> Document:
     content = read_json(path)
     with reading(path, "labelme"):
         size = stated_size(content.get("imageHeight"), content.get("imageWidth"))
-        return Document([Annotation(path.name, [_shape(shape) for shape in content["shapes"]], size)])
+        shapes = [_shape(shape) for shape in content["shapes"]]
+        is_checked = isinstance(content.get("flags"), dict) and content["flags"].get(CHECKED) is True
+        return Document([Annotation(path.name, shapes, size, is_checked=is_checked)])
 
 
 def _shape(shape: dict[str, Any]) -> Shape:

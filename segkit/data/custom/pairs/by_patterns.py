@@ -146,7 +146,7 @@ def _annotation_of(folder: Folder, layout: str, item: Item, class_by_mask: dict[
         for path in paths:
             (in_file,) = FORMATS[layout].read(path).annotations
             annotation.shapes += in_file.shapes
-            annotation.size = in_file.size
+            annotation.size, annotation.is_checked = in_file.size, in_file.is_checked
     except InputError as error:
         annotation.error = str(error)
     return annotation
