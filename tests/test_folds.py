@@ -150,7 +150,7 @@ def test_the_folder_is_a_model_whose_logits_are_the_mean(folded, cli, tmp_path):
     assert "trained on all these images" in cli("evaluate", folded.folder, "--data", other, status=2)
 
 
-def test_what_would_spoil_the_folds_is_refused(folded, tmp_path):
+def test_what_would_spoil_the_folds_is_refused(folded, cli, tmp_path):
     out, data = folded.folder, folded.folder.parent / "data"
     config = config_for(data)
     more = shutil.copytree(data, tmp_path / "more")
@@ -171,6 +171,7 @@ def test_what_would_spoil_the_folds_is_refused(folded, tmp_path):
         with pytest.raises(InputError, match=message):
             cross_validate(*arguments, **options, **CPU)
     assert (out / "folds.json").read_bytes() == before and not (tmp_path / "new").exists()
+    assert "Give one, such as" in cli("score", out, "--predictions", tmp_path, status=2)
 
 
 @torch.no_grad()

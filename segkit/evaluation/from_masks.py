@@ -4,12 +4,14 @@ from pathlib import Path
 
 from segkit.config import load_config, override
 from segkit.config.recipes import Overrides
+from segkit.core.errors import InputError
 from segkit.data.sample import Sample
 from segkit.data.trained import Trained
 from segkit.evaluation.saved_masks import find_predictions, read_prediction
 from segkit.evaluation.scores import Scores, summarise
 from segkit.evaluation.split import Folder, open_split, pointed_at_data
 from segkit.evaluation.tally import Tally
+from segkit.inference.folds import Folds
 from segkit.io.card import read_card
 from segkit.io.runs import Run
 from segkit.runtime.threads import map_ahead
@@ -25,6 +27,8 @@ def score(
 ) -> Scores:
     """Score saved class-index masks against a recipe's or a run's data."""
     run = Run(Path(recipe).expanduser())
+    if (folds := Folds(run.folder)).file.is_file():
+        raise InputError(f"Each fold in {run.folder} has its own splits. Give one, such as {folds.run(1).folder}.")
     if run.last.is_file():
         config, is_own_folder = pointed_at_data(load_config(recipe), overrides, data)
         trained = Trained.of(read_card(run.weights()), run, is_own_folder)
