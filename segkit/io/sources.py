@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from segkit.core.interpolation import Taps, spans
+from segkit.core.interpolation import Axis, Taps, spans
 from segkit.core.resize import Size, fit_inside, resize_image
 
 WHOLE = slice(None)
@@ -16,6 +16,9 @@ UNNAMED = "The image"
 HELD_BYTES = 1 << 27
 """An image of up to this size is resized whole, and a larger one as its windows are read."""
 VALUES_A_READ = 1 << 23
+MOST_ROWS_A_READ = 128
+COLUMNS_A_BLOCK = 64
+"""Resampling is a matrix along each axis. Small blocks of it leave out most of its zeros."""
 MOST_BILINEAR_SHRINKING = 4
 """Training shrinks images bilinearly, so a model's own resizing does too. Past this factor that skips most pixels."""
 
@@ -95,30 +98,42 @@ class ResampledSource:
     def __init__(self, source: Source, size: Size, kernel: Callable[[int, int], Taps]) -> None:
         self.source, self.shape = source, size
         self.pixel = first_pixel(source)
-        self.rows, self.columns = (kernel(old, new).sparse() for old, new in zip(source.shape, size, strict=True))
+        self.rows, self.columns = (kernel(old, new) for old, new in zip(source.shape, size, strict=True))
 
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
-        down, across = self.rows[rows].tocsc(), self.columns[columns]
-        left, right = int(across.indices.min()), int(across.indices.max()) + 1
-        across = across[:, left:right]
-        bands, width = len(self.pixel), across.shape[0]
-        result = np.zeros((down.shape[0], width, bands), np.float32)
-        used_rows = np.flatnonzero(np.diff(down.indptr))
-        top, bottom = int(used_rows[0]), int(used_rows[-1]) + 1
-        for part in spans(bottom - top, max(VALUES_A_READ // ((right - left) * bands), 1)):
-            read = slice(top + part.start, top + part.stop)
-            weights = down[:, read]
-            if not weights.nnz:
+        down, across = self.rows.only(rows), self.columns.only(columns)
+        source_rows, source_columns = down.inputs(), across.inputs()
+        shifted = Taps(across.sources - source_columns.start, across.weights)
+        horizontal = Axis(shifted, lambda matrix: matrix.astype(np.float32))
+        bands = len(self.pixel)
+        result = np.zeros((down.sources.shape[1], horizontal.size, bands), np.float32)
+        values_a_row = (source_columns.stop - source_columns.start) * bands
+        rows_a_read = min(max(VALUES_A_READ // values_a_row, 1), MOST_ROWS_A_READ)
+        for top in range(source_rows.start, source_rows.stop, rows_a_read):
+            read = slice(top, min(top + rows_a_read, source_rows.stop))
+            made, vertical = _drawing_on(down, read)
+            if not vertical.size:
                 continue
-            made = slice(weights.indices.min(), weights.indices.max() + 1)
-            pixels = self.source.read_window(read, slice(left, right))
-            new_rows = weights[made] @ pixels.reshape(len(pixels), -1).astype(np.float32)
-            by_column = new_rows.reshape(len(new_rows), -1, bands).swapaxes(0, 1).reshape(right - left, -1)
-            result[made] += (across @ by_column).reshape(width, -1, bands).swapaxes(0, 1)
+            pixels = self.source.read_window(read, source_columns)
+            new_rows = vertical @ pixels.reshape(len(pixels), -1).astype(np.float32)
+            planes = new_rows.reshape(len(new_rows), -1, bands).swapaxes(1, 2).reshape(len(new_rows) * bands, -1)
+            for outputs in spans(horizontal.size, COLUMNS_A_BLOCK):
+                inputs, matrix = horizontal.block(outputs)
+                result[made, outputs] += (planes[:, inputs] @ matrix).reshape(len(new_rows), bands, -1).swapaxes(1, 2)
         if self.pixel.dtype.kind == "f":
             return result
         limits = np.iinfo(self.pixel.dtype)
         return np.rint(result, out=result).clip(limits.min, limits.max, out=result).astype(self.pixel.dtype)
+
+
+def _drawing_on(taps: Taps, inputs: slice) -> tuple[slice, np.ndarray]:
+    """The outputs that draw on these inputs, and the [outputs, inputs] matrix between them."""
+    is_hit = (taps.sources >= inputs.start) & (taps.sources < inputs.stop) & (taps.weights != 0)
+    outputs = is_hit.nonzero()[1]
+    made = slice(outputs.min(), outputs.max() + 1) if len(outputs) else slice(0, 0)
+    matrix = np.zeros((made.stop - made.start, inputs.stop - inputs.start), np.float32)
+    np.add.at(matrix, (outputs - made.start, taps.sources[is_hit] - inputs.start), taps.weights[is_hit])
+    return made, matrix
 
 
 @dataclass(frozen=True)
