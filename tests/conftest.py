@@ -3,6 +3,8 @@ import os
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # before torch is imported: workers that compete for cores are far slower
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
+os.environ.setdefault("SEGKIT_ENGINE", "onnxruntime")  # OpenVINO would compute in bf16 on some processors
 gc.disable()  # importing torch and timm makes no garbage, and looking for it takes a third of their time
 
 import pytest

@@ -80,8 +80,8 @@ def test_an_exported_file_takes_what_the_manual_says_and_int8_leaves_the_image_w
 
     pixels, mask = scene(99)
     tifffile.imwrite("scene.tif", pixels, **BANDS_LAST)
-    manual, names = (Path(__file__).parents[1] / "docs/images.md").read_text("utf-8"), {}
-    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[-1], names)
+    manual, names = (Path(__file__).parents[1] / "docs/deployment.md").read_text("utf-8"), {}
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
     assert (names["mask"] == mask).mean() > 0.9
     assert (names["mask"] == segkit.load("model.onnx").predict("scene.tif")).mean() > 0.999
 

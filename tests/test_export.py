@@ -2,13 +2,20 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
 from generated import HEADS, live_weights, smooth_image
+from graphs import small_onnx
+from segmentation_models_pytorch.decoders.pspnet.decoder import PSPBlock
+from timm.layers import Conv2dSame
+from timm.layers.pool2d_same import MaxPool2dSame
 
 import segkit
 from segkit.export import export_onnx
+from segkit.export.check import check_whole_path, generated_images
+from segkit.models.baselines import replace_pyramid_pooling
 
 
 @pytest.mark.parametrize(
@@ -37,17 +44,57 @@ def test_the_file_gives_torchs_masks_at_other_sizes(cli, tmp_path, head, options
     assert "already exists" in cli("export", weights, "--out", path, status=2)
 
 
-def test_a_file_that_differs_from_torch_is_not_kept(cli, tmp_path, monkeypatch):
-    weights, relu = live_weights(tmp_path / "m.safetensors", "fcn"), torch.nn.ReLU.forward
-    monkeypatch.setattr(torch.nn.ReLU, "forward", lambda self, x: relu(self, x) + 0.1 * torch.compiler.is_exporting())
-    assert "differs from torch" in cli("export", weights, "--out", tmp_path / "m.onnx", status=2)
+def test_a_file_that_would_give_other_masks_than_predict_is_refused(tmp_path):
+    path = small_onnx(tmp_path / "m.onnx", {"test": {"scales": [1.5]}})
+    predictor = segkit.load(path)
+    images = list(generated_images(predictor.spec))
+    assert check_whole_path(onnx.load(path), predictor, images) > 0.995
+    with pytest.raises(segkit.InputError, match="same class from ONNX as from `segkit predict` on only"):
+        check_whole_path(onnx.load(path), segkit.load(path, scales=[1]), images)
+
+
+class Endless(torch.nn.Conv2d):
+    def forward(self, x):
+        while torch.compiler.is_exporting():
+            pass
+        return super().forward(x)
+
+
+def test_an_export_that_would_never_end_is_refused(tmp_path):
+    with pytest.raises(segkit.InputError, match=r"not exported Endless in 0\.5 seconds.*--time-limit"):
+        export_onnx(Endless(3, 2, 1), tmp_path / "m.onnx", time_limit=0.5)
+    assert not (tmp_path / "m.onnx").exists()
+    assert not torch.compiler.is_exporting()
+
+
+class SamePadding(torch.nn.Sequential):
+    """The layers of timm's `tf_` encoders, and PSPNet's pooling."""
+
+    def __init__(self):
+        strided = [Conv2dSame(3, 3, kernel_size, stride=2) for kernel_size in (3, 5, 1, 3)]
+        pyramid = torch.nn.Sequential(PSPBlock(3, 3, pool_size=3))
+        replace_pyramid_pooling(pyramid)
+        super().__init__(*strided, MaxPool2dSame(3, 2), pyramid, torch.nn.Conv2d(3, 2, 1))
+
+
+def test_same_padding_and_pyramid_pooling_export_for_any_size(tmp_path):
+    assert export_onnx(SamePadding(), tmp_path / "m.onnx")["agreement"] > 0.999
+
+
+class OtherInExport(torch.nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x) + 0.1 * torch.compiler.is_exporting()
+
+
+def test_a_file_that_differs_from_torch_is_not_kept(tmp_path):
+    with pytest.raises(segkit.InputError, match="differs from torch"):
+        export_onnx(OtherInExport(3, 2, 1), tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
 
 
 def test_int8_reports_what_evaluate_finds_and_cannot_saturate(demo, tmp_path):
-    import onnx
-
     measured = export_onnx(demo, tmp_path / "m.onnx", int8=True)
+    assert measured["own_images"] == 3
     assert measured["miou_int8"] == segkit.evaluate(tmp_path / "m.onnx")["miou"]
     assert measured["miou_fp32"] == pytest.approx(segkit.evaluate(demo, precision="fp32")["miou"], abs=1e-4)
     assert abs(measured["miou_int8"] - measured["miou_fp32"]) < 0.02

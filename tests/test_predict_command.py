@@ -158,13 +158,13 @@ def test_a_corrected_mask_is_kept_named_and_counted(predict, model, keep_comment
 
 def test_a_mask_corrected_while_the_model_works_is_kept(predict, monkeypatch):
     predict()
-    original, corrected = Predictor.classes, []
+    original, corrected = Predictor.classes_of_batch, []
 
     def predict_and_correct(*arguments):
         corrected.append(correct("out/masks/a.png"))
         return original(*arguments)
 
-    monkeypatch.setattr(Predictor, "classes", predict_and_correct)
+    monkeypatch.setattr(Predictor, "classes_of_batch", predict_and_correct)
     assert "masks/a.png was changed" in predict("--flip", inputs="in/a.png")
     assert [Path("out/masks/a.png").read_bytes()] == corrected
 
@@ -250,7 +250,7 @@ def test_a_copied_project_continues(predict, tmp_path, tmp_path_factory, monkeyp
     copy = tmp_path_factory.mktemp("elsewhere") / "copy"
     monkeypatch.chdir(shutil.copytree(tmp_path, copy, copy_function=shutil.copyfile))
     with monkeypatch.context() as patch:
-        forbid(patch, Predictor, "classes")
+        forbid(patch, Predictor, "classes_of_batch")
         assert "2 of 2 images were already finished" in predict("--areas", "csv")
     save(Path("in/b.png"), smooth_image(30, 51))
     predict()

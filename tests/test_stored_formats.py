@@ -84,7 +84,7 @@ def test_a_later_model_says_upgrade_unless_only_its_training_is_new(tmp_path, ch
         assert np.array_equal(segkit.load(later).probabilities(image), segkit.load(path).probabilities(image))
 
 
-@pytest.mark.parametrize(("old", "new"), [("format 1", "format 3"), ("\ntrain:\n", "\ntrain:\n  teacher: null\n")])
+@pytest.mark.parametrize(("old", "new"), [("format 1", "format 3"), ("\ntrain:\n", "\ntrain:\n  novelty: null\n")])
 def test_a_later_run_says_upgrade_and_is_left_alone(stored, cli, old, new):
     config = stored / "run/config.yaml"
     config.write_text(text := config.read_text().replace(old, new))

@@ -183,7 +183,7 @@ def test_a_mixed_folder_is_done_once_and_its_results_are_no_inputs(cli, model, t
     overlays = [f"overlays/{name}" for name in ("IMG_1.jpg", "IMG_1.mp4", "clip.mp4", "scan.jpg")]
     assert files_in(out) == ["masks/IMG_1.png", "masks/scan.png", *overlays]
     cli(*arguments, "--areas", "json")
-    monkeypatch.setattr(Predictor, "classes", lambda *_: pytest.fail("predicted again"))
+    monkeypatch.setattr(Predictor, "classes_of_batch", lambda *_: pytest.fail("predicted again"))
     cli(*arguments)
     assert "4 of 4 inputs were already finished" in cli.messages
     assert ".json" not in cli.messages
@@ -205,14 +205,14 @@ def test_an_outdated_video_is_replaced_and_any_other_is_kept(cli, model, tmp_pat
 
 
 def test_an_interrupted_video_leaves_nothing(cli, model, tmp_path, monkeypatch):
-    calls, classes = itertools.count(), Predictor.classes
+    calls, classes = itertools.count(), Predictor.classes_of_batch
 
     def interrupt(*arguments):
         if next(calls) == 3:
             raise KeyboardInterrupt
         return classes(*arguments)
 
-    monkeypatch.setattr(Predictor, "classes", interrupt)
+    monkeypatch.setattr(Predictor, "classes_of_batch", interrupt)
     video = write_video(tmp_path / "a.mp4", panning(9))
     cli("predict", model, video, "--out", tmp_path / "out", "--frame-masks", status=130)
     assert files_in(tmp_path / "out") == []
@@ -238,13 +238,14 @@ def test_bad_videos_are_named_and_the_rest_are_written(cli, model, tmp_path):
 def test_frames_and_masks_are_let_go_as_the_video_goes_on(model, tmp_path, monkeypatch):
     seen, held = [], []
 
-    def classes(_, source, rescale):
+    def classes(_, sources, rescale, confidences):
+        (source,) = sources
         mask = source.pixels[..., 0] // 64
         seen.extend([weakref.ref(source.pixels), weakref.ref(mask)])
         held.append(sum(reference() is not None for reference in seen))
-        return mask
+        return [mask]
 
-    monkeypatch.setattr(Predictor, "classes", classes)
+    monkeypatch.setattr(Predictor, "classes_of_batch", classes)
     predict(model, write_video(tmp_path / "a.mp4", panning(70)), tmp_path / "out", areas="csv")
     assert len(held) == 70
     assert max(held) <= 20
@@ -271,7 +272,7 @@ class PretendCamera:
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 @decodes_av1
 def test_a_stopped_camera_leaves_a_playable_file_in_real_time(cli, model, tmp_path, monkeypatch, stop):
-    camera, calls, classes = PretendCamera(), itertools.count(1), Predictor.classes
+    camera, calls, classes = PretendCamera(), itertools.count(1), Predictor.classes_of_batch
 
     def slow_model(*arguments):
         time.sleep(0.03)
@@ -281,7 +282,7 @@ def test_a_stopped_camera_leaves_a_playable_file_in_real_time(cli, model, tmp_pa
 
     with monkeypatch.context() as patch:
         patch.setattr(cv2, "VideoCapture", {1: camera}.get)
-        patch.setattr(Predictor, "classes", slow_model)
+        patch.setattr(Predictor, "classes_of_batch", slow_model)
         patch.setattr(time, "strftime", lambda *_: "now")
         for _ in range(2):
             cli("predict", model, "camera:1", "--out", tmp_path, "--frame-masks")

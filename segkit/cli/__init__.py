@@ -11,6 +11,13 @@ from collections.abc import Sequence
 from segkit.cli.arguments import parse
 from segkit.core.errors import SegkitError, out_of_resources
 
+_FULL_INSTALL = "Run `pip install .` in segkit's folder, or use an ONNX file with `predict` or `serve`"
+_REMEDIES = {
+    **dict.fromkeys(["albumentations", "onnx", "timm", "torch", "torchvision"], _FULL_INSTALL),
+    **{name: f"Run `pip install {name}`" for name in ["imagecodecs", "matplotlib", "pycocotools", "rasterio", "scipy"]},
+}
+"""For each package that requirements-light.txt leaves out."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
@@ -33,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not error.filename:
             raise
         return _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.", 2)
+    except ModuleNotFoundError as error:
+        if error.name not in _REMEDIES:
+            raise
+        return _fail(f"This needs {error.name}, which the light install leaves out. {_REMEDIES[error.name]}.", 2)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return 0

@@ -112,8 +112,8 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--at", metavar=("X", "Y"), nargs=2, type=int, required=True, help="the pixel, from the top left")
     add("--out", metavar="DIR", required=True)
 
-    shared = ("model", "overrides", "--data", *_RUNS_A_MODEL)
-    add = command("review", "find labels that are probably wrong, and images worth labelling next", *shared)
+    summary = "find labels that are probably wrong, and images worth labelling next"
+    add = command("review", summary, "model", "overrides", "--data", *_RUNS_A_MODEL)
     add("--out", metavar="DIR", required=True, help="gets review.html, review.json and drafts/")
     add("--drafts", metavar="N", type=int, help="how many of the images to label next get a draft")
 
@@ -121,9 +121,10 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--host", help="the address to listen on (default: 127.0.0.1, which only this machine can reach)")
     add("--port", metavar="N", type=int, help="default: 8000")
 
-    add = command("export", "write one ONNX file, checked against torch", "model", "--data", "--plugin")
+    add = command("export", "write one ONNX file, checked against predict", "model", "--data", "--plugin")
     add("--out", metavar="FILE.onnx", required=True)
     add("--int8", action="store_true", help="quantise, calibrating on the training split")
+    add("--time-limit", metavar="SECONDS", type=float, help="when to give up on torch's exporter (default: 45)")
 
     add = command("convert", "convert a checkpoint of mmsegmentation's", "--plugin")
     add("checkpoint", metavar="MMSEG_CHECKPOINT")

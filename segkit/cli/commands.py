@@ -127,8 +127,10 @@ def ablate(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from segkit.export import export_onnx
 
-    measured = export_onnx(arguments.model, arguments.out, int8=arguments.int8, data=arguments.data)
-    print(f"Wrote {arguments.out}. In float32 it gave torch's class on {measured['agreement']:.2%} of the test pixels.")
+    measured = export_onnx(arguments.model, arguments.out, **_given(arguments, "int8", "data", "time_limit"))
+    images = f"{measured['own_images']} of the model's own images" if measured["own_images"] else "a generated image"
+    print(f"Wrote {arguments.out}, and checked it on {images}.")
+    print(f"Alone and in float32, it gave predict's class on {measured['agreement']:.2%} of the pixels or more.")
     if arguments.int8:
         slow, fast = measured["seconds_fp32"], measured["seconds_int8"]
         before, after = percent(measured["miou_fp32"]), percent(measured["miou_int8"])

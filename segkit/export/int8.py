@@ -9,19 +9,22 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
 
 from segkit.config import Config
 from segkit.core.bands import Bands
 from segkit.core.resize import resize_image
+from segkit.core.spec import ModelSpec
 from segkit.data.dataset import Dataset
 from segkit.data.sample import Sample
 from segkit.evaluation.from_model import tally_predictions
 from segkit.evaluation.scores import summarise
 from segkit.evaluation.split import Folder, config_for_data, open_split
 from segkit.export.graph import quietly
+from segkit.export.own_images import spread
+from segkit.export.whole_path import with_whole_path
 from segkit.inference import Predictor, load
-from segkit.inference.networks.onnx import as_graph_input
+from segkit.inference.networks.onnx import import_onnxruntime
+from segkit.inference.networks.onnx_file import INPUT, as_graph_input
 from segkit.inference.opening import FittedSource
 from segkit.io.card import Card
 from segkit.io.runs import Run
@@ -46,33 +49,16 @@ def calibration_data(card: Card, run: Run | None, data: Folder | None) -> tuple[
 
 
 def quantise_and_compare(
-    graph: onnx.ModelProto, config: Config, dataset: Dataset, validation: list[Sample]
+    network: onnx.ModelProto, card: Card, config: Config, dataset: Dataset, validation: list[Sample]
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        paths = {name: Path(scratch, f"{name}.onnx") for name in ("fp32", "int8")}
-        onnx.save(graph, paths["fp32"])
-        predictors = {"fp32": load(paths["fp32"])}
-        training = _spread(dataset.samples(config.data.train_split), CALIBRATION_IMAGES)
-        say(f"Calibrating on {len(training)} training images.")
-        with quietly():
-            quantization.quantize_static(
-                paths["fp32"],
-                paths["int8"],
-                _Reader(_crops(training, predictors["fp32"])),
-                quant_format=quantization.QuantFormat.QDQ,
-                nodes_to_quantize=_convolutional_nodes(graph.graph, predictors["fp32"].spec.bands),
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-                per_channel=True,
-                reduce_range=True,  # 7-bit weights: with 8, sums saturate on processors without VNNI
-                extra_options={"CalibMovingAverage": True},
-            )
-            if is_plain_vit(config.model.encoder):
-                _quantise_linear_layers(paths["int8"])
-        quantised = onnx.load(paths["int8"])
-        predictors["int8"] = load(paths["int8"])
+    """The whole file in int8, and how it compares with float32."""
+    predictors = {"fp32": _predictor_for(with_whole_path(network, card))}
+    training = spread(dataset.samples(config.data.train_split), CALIBRATION_IMAGES)
+    say(f"Calibrating on {len(training)} training images.")
+    quantised = with_whole_path(_quantise(network, card.spec, _crops(training, predictors["fp32"])), card)
+    predictors["int8"] = _predictor_for(quantised)
 
-    scored = _spread(validation, SCORED_IMAGES)
+    scored = spread(validation, SCORED_IMAGES)
     measured: dict[str, Any] = {"images": len(scored)}
     for name, predictor in predictors.items():
         tally = tally_predictions(predictor, scored, dataset.labels, full=False)
@@ -83,9 +69,33 @@ def quantise_and_compare(
     return quantised, measured
 
 
-def _quantise_linear_layers(path: Path) -> None:
-    """In place. A transformer's activations have rare, large values, so their range is taken anew from each image."""
-    quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+def _predictor_for(whole: onnx.ModelProto) -> Predictor:
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(whole, path := Path(scratch, "model.onnx"))
+        return load(path, device="cpu", precision="fp32")
+
+
+def _quantise(network: onnx.ModelProto, spec: ModelSpec, crops: Iterator[np.ndarray]) -> onnx.ModelProto:
+    quantization = import_onnxruntime("onnxruntime.quantization")
+    with tempfile.TemporaryDirectory() as scratch, quietly():
+        onnx.save(network, path := Path(scratch, "network.onnx"))
+        quantization.quantize_static(
+            path,
+            path,
+            _Reader(crops),
+            quant_format=quantization.QuantFormat.QDQ,
+            nodes_to_quantize=_convolutional_nodes(network.graph, spec.bands),
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,  # 7-bit weights: with 8, sums saturate on processors without VNNI
+            extra_options={"CalibMovingAverage": True},
+        )
+        if is_plain_vit(spec.architecture.encoder):
+            # A transformer's activations have rare, large values, so their range is taken anew from each image.
+            linear = ["MatMul"]
+            quantization.quantize_dynamic(path, path, op_types_to_quantize=linear, per_channel=True, reduce_range=True)
+        return onnx.load(path)
 
 
 def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:
@@ -95,7 +105,7 @@ def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:
     results: set[str] = set()
     for node in graph.node:
         if node.op_type == "Conv":
-            is_chosen = node.input[1].startswith("encoder") or weights.get(node.input[1], ())[2:] == (3, 3)
+            is_chosen = node.input[1].startswith("model.encoder") or weights.get(node.input[1], ())[2:] == (3, 3)
         else:  # what joins two convolutions must be 8-bit too, or the values would be converted back and forth
             is_chosen = node.op_type in ("Relu", "Add", "MaxPool", "Concat") and results.issuperset(node.input)
         if is_chosen:
@@ -108,7 +118,7 @@ def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:
 
 def _stems(graph: onnx.GraphProto) -> Iterator[str]:
     """The convolutions that the image reaches first."""
-    from_image = {"image"}
+    from_image = {INPUT}
     for node in graph.node:
         if node.op_type == "Conv" and node.input[0] in from_image:
             yield node.name
@@ -116,12 +126,14 @@ def _stems(graph: onnx.GraphProto) -> Iterator[str]:
             from_image.update(node.output)
 
 
-class _Reader(quantization.CalibrationDataReader):
+class _Reader:
+    """What the quantiser takes for its calibration data."""
+
     def __init__(self, crops: Iterator[np.ndarray]) -> None:
         self.crops = crops
 
     def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(({"image": crop} for crop in self.crops), None)
+        return next(({INPUT: crop} for crop in self.crops), None)
 
 
 def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
@@ -136,10 +148,6 @@ def _crops(samples: list[Sample], predictor: Predictor) -> Iterator[np.ndarray]:
 
 def _source_of(sample: Sample) -> ArraySource:
     return ArraySource(*sample.read_with_valid(), sample.ground_resolution, sample.key)
-
-
-def _spread(samples: list[Sample], count: int) -> list[Sample]:
-    return [samples[index] for index in np.linspace(0, len(samples) - 1, min(count, len(samples))).astype(int)]
 
 
 def _seconds(predictor: Predictor, image: ArraySource) -> float:

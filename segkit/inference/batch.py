@@ -18,11 +18,13 @@ from segkit.inference.media import KINDS, Medium
 from segkit.inference.objects.files import ObjectFiles, ObjectRequest
 from segkit.inference.outputs import State, path_from
 from segkit.inference.predictor import Predictor
+from segkit.inference.processes import share_jobs
 from segkit.inference.scenes import predict_scenes
 from segkit.inference.sequences import predict_sequences
 from segkit.inference.still_images import predict_images
 from segkit.inference.table_files import TableFiles
 from segkit.io.files import digest, digest_file
+from segkit.runtime import distributed
 from segkit.runtime.console import say
 
 _KEPT = (State.CORRECTED, State.RELEASE_0_1)
@@ -56,15 +58,19 @@ def predict_folder(
 ) -> Outcome:
     """Bring `out` up to date. `model_files` are the model and its plugins; `kinds` are some of KINDS."""
     memo = FileMemo(out)
-    try:
+
+    def plan() -> tuple[str, list[Job]]:
         hashes = [memo.recall("hash", path, partial(digest_file, path)) for path in model_files]
         settings_hash = digest([__version__, *hashes, str(predictor.protocol), predictor.network.precision])
-        jobs = Planner(out, kinds, has_frame_masks, settings_hash, memo).plan(images)
+        return settings_hash, Planner(out, kinds, has_frame_masks, settings_hash, memo).plan(images)
+
+    try:
+        settings_hash, jobs = distributed.on_first(plan)
         if finished := sum(job.is_finished() for job in jobs):
             say(f"{finished:,} of {len(jobs):,} {noun_for(images)} were already finished.")
-        for predict, media in _ROUTES.items():
-            if pending := [job for job in jobs if job.medium in media and job.pending()]:
-                predict(pending, predictor)
+        jobs = share_jobs(jobs, partial(_predict, predictor=predictor))
+        if distributed.rank() > 0:  # the first process writes the tables, and tells the outcome
+            return Outcome()
         outcome = _summarise(jobs)
 
         current = {output.path for job in jobs for output in job.up_to_date()}
@@ -84,7 +90,14 @@ def predict_folder(
             outcome.notes += dict.fromkeys(object_files.notes)
         return outcome
     finally:
-        memo.save()
+        if distributed.rank() == 0:
+            memo.save()
+
+
+def _predict(jobs: list[Job], predictor: Predictor) -> None:
+    for predict, media in _ROUTES.items():
+        if pending := [job for job in jobs if job.medium in media]:
+            predict(pending, predictor)
 
 
 def _summarise(jobs: list[Job]) -> Outcome:

@@ -9,9 +9,10 @@ from segkit.core.errors import InputError
 from segkit.inference.batch import predict_folder
 from segkit.inference.inputs import find_images, noun_for
 from segkit.inference.loading import load
-from segkit.inference.locate import locate_model
+from segkit.inference.locate import locate_on_each_machine
 from segkit.inference.objects.files import ObjectRequest
-from segkit.runtime.console import say
+from segkit.runtime import distributed
+from segkit.runtime.console import say, speaks
 
 Name: TypeAlias = "str | os.PathLike[str]"
 
@@ -65,15 +66,18 @@ def predict(
     request = ObjectRequest.of(objects, shapes, min_area, folder)
     names = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     found = find_images([os.fspath(name) for name in names], folder)
-    model_file = locate_model(model)
-    predictor = load(model_file, **options)
 
     confidence = confidence or bool(request.tables)
     wanted = {"masks": True, "overlays": not masks_only, "colors": color, "ids": raw_ids, "confidence": confidence}
     kinds = [kind for kind in wanted if wanted[kind]]
     has_frame_masks = frame_masks or masks_only or areas is not None or bool(request)
-    model_files = [model_file, *map(Path, plugins)]
-    outcome = predict_folder(predictor, model_files, found.images, folder, kinds, has_frame_masks, areas, request)
+    with distributed.process_group("cpu"):  # the processes exchange only lists of files
+        model_file = locate_on_each_machine(model)
+        predictor = load(model_file, **options)
+        model_files = [model_file, *map(Path, plugins)]
+        outcome = predict_folder(predictor, model_files, found.images, folder, kinds, has_frame_masks, areas, request)
+    if not speaks():
+        return folder
 
     for note in outcome.notes:
         say(note)

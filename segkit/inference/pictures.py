@@ -13,7 +13,7 @@ from segkit.core.spec import ModelSpec
 from segkit.inference.opening import FittedSource
 from segkit.inference.predictor import Predictor
 from segkit.inference.rescaling import Rescale
-from segkit.io.sources import ArraySource
+from segkit.io.sources import ArraySink, ArraySource
 from segkit.views.drawing import LEGEND_CLASSES, blend, legend
 
 LEGEND_SHARE = 1 / 6
@@ -39,11 +39,15 @@ class Segmented:
         return self.confidence if kind == "confidence" else mask_as(kind, self.mask, self.spec.labels)
 
 
-def segment(predictor: Predictor, source: ArraySource, rescale: Rescale, kinds: Collection[str]) -> Segmented:
-    """With no more work than these kinds of picture need."""
-    if "confidence" in kinds:
-        return Segmented(source, predictor.spec, *predictor.predict_with_confidence(source, rescale))
-    return Segmented(source, predictor.spec, predictor.classes(source, rescale), np.empty(0))
+def segment(
+    predictor: Predictor, sources: list[ArraySource], rescale: Rescale, kinds: Collection[str]
+) -> list[Segmented]:
+    """A batch of images, with no more work than these kinds of picture need."""
+    has_confidence = "confidence" in kinds
+    confidences = [np.empty(source.shape if has_confidence else 0, np.uint8) for source in sources]
+    masks = predictor.classes_of_batch(sources, rescale, list(map(ArraySink, confidences)) if has_confidence else None)
+    results = zip(sources, masks, confidences, strict=True)
+    return [Segmented(source, predictor.spec, mask, confidence) for source, mask, confidence in results]
 
 
 def mask_as(kind: str, mask: np.ndarray, labels: LabelSpace) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,12 +12,14 @@ from segkit.core.errors import InputError
 from segkit.core.interpolation import spans
 from segkit.core.labels import IGNORE
 from segkit.core.resize import Size, fit_inside
+from segkit.core.schema import TestConfig
 from segkit.core.spec import ModelSpec
 from segkit.inference.attention_maps import attention_at
+from segkit.inference.batching import in_batches
 from segkit.inference.networks import Array, Network
 from segkit.inference.opening import FittedSource, name_of, open_pages
 from segkit.inference.rescaling import Rescale, choose_rescale, is_much_larger
-from segkit.inference.tiling import View, Windows, panels
+from segkit.inference.tiling import Input, View, Windows, panels
 from segkit.io.images import MAX_PIXELS, ImageLike, is_several_images
 from segkit.io.sources import ArraySink, Sink, Source, rescaled, resized
 from segkit.runtime.console import say
@@ -48,13 +50,10 @@ class Predictor:
     def __init__(self, network: Network, spec: ModelSpec) -> None:
         spec.require_usable_threshold()
         self.network, self.spec = network, spec
-        self.labels, self.protocol = spec.labels, spec.protocol
+        self.labels, self.protocol = spec.labels, applied_protocol(spec)
         self._said: set[str] = set()
-        if self.protocol.flip and spec.sided:
+        if spec.protocol.flip and spec.sided:
             say("This model tells classes by their side, so mirrored images are not averaged in.")
-            self.protocol = self.protocol.model_copy(update={"flip": False})
-        if isinstance(self.protocol.rescale, float):  # `fit` would undo it
-            self.protocol = self.protocol.model_copy(update={"fit": None})
 
     def predict(self, image: "ImageLike | Iterable[ImageLike]") -> Any:
         """Segment one image, or several.
@@ -69,7 +68,12 @@ class Predictor:
         is_several = is_several_images(image)
         images: Any = image if is_several else [image]
         opened = map_ahead(open_pages, images, threads=1) if is_several else map(open_pages, images)
-        masks = [_stacked([self._mask(*page) for page in self._prepare(pages)]) for pages in opened]
+        numbered = ((*page, number) for number, pages in enumerate(opened) for page in self._prepare(pages))
+        pages_of = defaultdict(list)
+        for sources, rescale, numbers in in_batches(self, numbered):
+            for source, classes, number in zip(sources, self._classes(sources, rescale), numbers, strict=True):
+                pages_of[number].append(self._as_mask(classes, source))
+        masks = [_stacked(pages) for pages in pages_of.values()]
         return masks if is_several else masks[0]
 
     def predict_with_confidence(
@@ -83,7 +87,8 @@ class Predictor:
         masks, confidences = [], []
         for source, chosen in self._prepare(open_pages(image), rescale):
             confidences.append(np.empty(source.shape, np.uint8))
-            masks.append(self._mask(source, chosen, ArraySink(confidences[-1])))
+            (classes,) = self._classes([source], chosen, [ArraySink(confidences[-1])])
+            masks.append(self._as_mask(classes, source))
         return _stacked(masks), _stacked(confidences)
 
     def probabilities(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
@@ -95,7 +100,7 @@ class Predictor:
         results = []
         for source, chosen in self._prepare(open_pages(image), rescale):
             results.append(np.empty((len(self.labels), *source.shape), np.float32))
-            for rows, columns, scores in self._scores(source, chosen, as_probabilities=True):
+            for rows, columns, (scores,) in self._scores([source], chosen, as_probabilities=True):
                 valid = source.read_valid(rows, columns)
                 results[-1][:, rows, columns] = _where(valid, self.network.arrays.to_numpy(scores), 0)
         return _stacked(results)
@@ -125,11 +130,20 @@ class Predictor:
             confidence: The same, for the probability of each pixel's class from 1 to 255, with 0 for nodata.
             rescale: What `choose_rescale` gave, for this image or one like it. By default it is chosen now.
         """
-        self._write(*self._prepare([source], rescale)[0], mask, confidence)
+        fitted, chosen = self._prepare([source], rescale)[0]
+        self._write([fitted], chosen, [mask], None if confidence is None else [confidence])
 
     def classes(self, image: "ImageLike | Source", rescale: Rescale | None = None) -> np.ndarray:
         """As `predict` for one image, but a plain array that keeps nothing for a notebook to show."""
-        return _stacked([self._classes(*page) for page in self._prepare(open_pages(image), rescale)])
+        return _stacked(
+            [self._classes([page], chosen)[0] for page, chosen in self._prepare(open_pages(image), rescale)]
+        )
+
+    def classes_of_batch(
+        self, sources: Sequence[Source], rescale: Rescale, confidences: Sequence[Sink] | None = None
+    ) -> list[np.ndarray]:
+        """As `classes`, for images of one size, which the network sees together. `confidences` are as for `run`."""
+        return self._classes([fitted for fitted, _ in self._prepare(sources, rescale)], rescale, confidences)
 
     def test_size(self, size: Size, scale: float = 1.0) -> Size:
         """The height and width at which the network sees an image of this size."""
@@ -144,7 +158,7 @@ class Predictor:
         is_unusual = usual is not None and is_much_larger(test_size, self.test_size(usual))
         return is_unusual or math.prod(test_size) > ALWAYS_WHOLE
 
-    def _prepare(self, pages: list[Source], given: Rescale | None = None) -> list[tuple[FittedSource, Rescale]]:
+    def _prepare(self, pages: Sequence[Source], given: Rescale | None = None) -> list[tuple[FittedSource, Rescale]]:
         """Each page in the model's bands, with its scale. That is chosen once for all pages of one size."""
         sources = [FittedSource.of(page, self.spec) for page in pages]
         by_shape = defaultdict(list)
@@ -163,22 +177,28 @@ class Predictor:
             self._said.add(note)
             say(prefix + note)
 
-    def _mask(self, source: FittedSource, rescale: Rescale, confidence: Sink | None = None) -> np.ndarray:
-        return Mask.of(self._classes(source, rescale, confidence), source, self.labels, self.spec.bands)
+    def _as_mask(self, classes: np.ndarray, source: FittedSource) -> np.ndarray:
+        return Mask.of(classes, source, self.labels, self.spec.bands)
 
-    def _classes(self, source: FittedSource, rescale: Rescale, confidence: Sink | None = None) -> np.ndarray:
-        classes = np.empty(source.shape, np.uint8)
-        self._write(source, rescale, ArraySink(classes), confidence)
-        return classes
+    def _classes(
+        self, sources: list[FittedSource], rescale: Rescale, confidences: Sequence[Sink] | None = None
+    ) -> list[np.ndarray]:
+        masks = [np.empty(source.shape, np.uint8) for source in sources]
+        self._write(sources, rescale, [ArraySink(mask) for mask in masks], confidences)
+        return masks
 
-    def _write(self, source: FittedSource, rescale: Rescale, mask: Sink, confidence: Sink | None) -> None:
-        needs_probabilities = confidence is not None or self.protocol.threshold is not None
-        for rows, columns, scores in self._scores(source, rescale, needs_probabilities):
-            valid = source.read_valid(rows, columns)
-            classes, probability = self._decide(scores, with_probability=confidence is not None)
-            if confidence is not None:
-                confidence.write_window(rows, columns, _where(valid, np.rint(255 * probability).astype(np.uint8), 0))
-            mask.write_window(rows, columns, _where(valid, classes, IGNORE))
+    def _write(
+        self, sources: list[FittedSource], rescale: Rescale, masks: Sequence[Sink], confidences: Sequence[Sink] | None
+    ) -> None:
+        needs_probabilities = confidences is not None or self.protocol.threshold is not None
+        for rows, columns, of_each in self._scores(sources, rescale, needs_probabilities):
+            for index, scores in enumerate(of_each):
+                valid = sources[index].read_valid(rows, columns)
+                classes, probability = self._decide(scores, with_probability=confidences is not None)
+                if confidences is not None:
+                    levels = np.rint(255 * probability).astype(np.uint8)
+                    confidences[index].write_window(rows, columns, _where(valid, levels, 0))
+                masks[index].write_window(rows, columns, _where(valid, classes, IGNORE))
 
     def _decide(self, scores: Array, with_probability: bool) -> tuple[np.ndarray, Any]:
         """Each pixel's class, and if that is wanted the probability of this class."""
@@ -192,32 +212,41 @@ class Predictor:
         classes = np.where(is_positive, np.uint8(positive), np.uint8(1 - positive))
         return classes, np.where(is_positive, of_positive, 1 - of_positive)
 
-    def _scores(self, source: Source, rescale: Rescale, as_probabilities: bool) -> Iterator[tuple[slice, slice, Array]]:
-        """Windows of the result, with their scores [K,h,w]: the mean of the views' probabilities, or one's logits."""
+    def _scores(
+        self, sources: Sequence[Source], rescale: Rescale, as_probabilities: bool
+    ) -> Iterator[tuple[slice, slice, list[Array]]]:
+        """Windows of the result, with each image's scores [K,h,w]: the views' mean probabilities, or one's logits."""
         arrays, classes = self.network.arrays, len(self.labels)
-        height, width = source.shape
-        inputs = self._inputs(rescaled(source, rescale.factor), rescale.grid)
+        height, width = sources[0].shape
+        channels = len(sources) * classes
+        inputs = self._inputs([rescaled(source, rescale.factor) for source in sources], rescale.grid)
         mirrorings = (False, True) if self.protocol.flip else (False,)
-        view = partial(View, self.network, size=source.shape, align_corners=self.spec.architecture.align_corners)
+        view = partial(View, self.network, size=(height, width), align_corners=self.spec.architecture.align_corners)
         for columns in panels(self.network, inputs, width, classes, len(inputs) * len(mirrorings)):
             views = [view(*one, panel=columns, mirrored=mirrored) for one in inputs for mirrored in mirrorings]
-            rows_a_band = max(arrays.band_elements // (classes * (columns.stop - columns.start)), FEWEST_ROWS_A_BAND)
+            rows_a_band = max(arrays.band_elements // (channels * (columns.stop - columns.start)), FEWEST_ROWS_A_BAND)
             for rows in spans(height, rows_a_band):
                 if len(views) == 1 and not as_probabilities:
-                    yield rows, columns, views[0].logits(rows)
+                    logits = views[0].logits(rows)
+                    yield rows, columns, [logits[own] for own in spans(channels, classes)]
                 else:
-                    first, *others = (arrays.softmax(view.logits(rows)) for view in views)
-                    yield rows, columns, sum(others, first) / len(views)
+                    of_views = [view.logits(rows) for view in views]
+                    yield rows, columns, [self._mean_softmax(of_views, own) for own in spans(channels, classes)]
 
-    def _inputs(self, source: Source, grid: Size | None) -> list[tuple[Source, tuple[Windows, Windows]]]:
-        """For each of the protocol's scales, the image as the network sees it, and its windows."""
+    def _mean_softmax(self, of_views: list[Array], channels: slice) -> Array:
+        first, *others = (self.network.arrays.softmax(logits[channels]) for logits in of_views)
+        return sum(others, first) / len(of_views)
+
+    def _inputs(self, sources: list[Source], grid: Size | None) -> list[Input]:
+        """One for each of the protocol's scales."""
+        shape = sources[0].shape
         inputs = []
         for scale in self.protocol.scales:
-            down, across = self._windows_on_grid(source.shape, grid, scale) or self._windows(source.shape, scale)
+            down, across = self._windows_on_grid(shape, grid, scale) or self._windows(shape, scale)
             height, width = down.length, across.length
             if down.size * across.size > MAX_PIXELS:
                 raise InputError(f"At scale {scale} the image would be {width:,} x {height:,}. Give lower --scales.")
-            inputs.append((resized(source, (height, width)), (down, across)))
+            inputs.append(([resized(source, (height, width)) for source in sources], (down, across)))
         return inputs
 
     def _windows_on_grid(self, shape: Size, grid: Size | None, scale: float) -> tuple[Windows, Windows] | None:
@@ -234,9 +263,25 @@ class Predictor:
         size = self.test_size(shape, scale)
         is_tiled = not self.protocol.window and self.is_too_large(self.test_size(shape))
         window = self.protocol.tile if is_tiled else self.protocol.window or size
-        stride = self.protocol.stride or [round(side * (3 / 4 if is_tiled else 2 / 3)) for side in window]
+        stride = window_stride(self.protocol)
         down, across = (Windows(size[axis], min(window[axis], size[axis]), stride[axis], is_tiled) for axis in (0, 1))
         return down, across
+
+
+def applied_protocol(spec: ModelSpec) -> TestConfig:
+    """The model's `test` keys, without those that cannot apply."""
+    protocol = spec.protocol
+    if spec.sided:
+        protocol = protocol.model_copy(update={"flip": False})
+    if isinstance(protocol.rescale, float):  # `fit` would undo it
+        protocol = protocol.model_copy(update={"fit": None})
+    return protocol
+
+
+def window_stride(protocol: TestConfig) -> Size:
+    """Between the protocol's windows, or if it has none, between the tiles of a large image."""
+    (height, width), share = (protocol.window, 2 / 3) if protocol.window else (protocol.tile, 3 / 4)
+    return protocol.stride or (round(height * share), round(width * share))
 
 
 def _middle(pages: list[Page]) -> Page:

@@ -147,7 +147,7 @@ def _classes_of(network: Network, spec: ModelSpec, pixels: np.ndarray, size: Siz
     down, across = (Windows(side, side, side) for side in pixels.shape[:2])
     corners = spec.architecture.align_corners
     view = View(
-        network, ArraySource(pixels), (down, across), size=size, panel=WHOLE, mirrored=mirrored, align_corners=corners
+        network, [ArraySource(pixels)], (down, across), size=size, panel=WHOLE, mirrored=mirrored, align_corners=corners
     )
     return network.arrays.to_numpy(network.arrays.best_class(view.logits(slice(0, size[0]))))
 

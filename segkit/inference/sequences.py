@@ -87,7 +87,7 @@ def _segment_all(frames: Frames, job: Job, predictor: Predictor) -> Iterator[tup
 
     def segment_one(frame: tuple[ArraySource, Rescale, float | None]) -> tuple[Segmented, float | None]:
         source, rescale, time = frame
-        return segment(predictor, source, rescale, kinds), time
+        return segment(predictor, [source], rescale, kinds)[0], time
 
     scaled = _with_scale(frames, job, predictor)
     # While the encoder holds up one of a model's threads, its others only wait. A second frame gives those cores work.

@@ -8,6 +8,7 @@ A View covers one panel of the result's columns, so that those rows stay short h
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -61,6 +62,10 @@ class Windows:
         return Taps(sources.reshape(-1, self.length), (weights / weights.sum((0, 1))).reshape(-1, self.length))
 
 
+Input = tuple[list[Source], tuple[Windows, Windows]]
+"""Images at the size at which the network sees them, and their windows down and across."""
+
+
 @dataclass(frozen=True)
 class _Line:
     """One axis of a View: its windows, and the part from `start` to `stop` of a result that is `size` long."""
@@ -92,11 +97,9 @@ def _axis(line: _Line, coarse_size: int, arrays: Arrays) -> Axis:
     return Axis(Taps(taps.sources - skipped, taps.weights), arrays.from_numpy)
 
 
-def panels(
-    network: Network, inputs: list[tuple[Source, tuple[Windows, Windows]]], width: int, classes: int, views: int
-) -> list[slice]:
+def panels(network: Network, inputs: list[Input], width: int, classes: int, views: int) -> list[slice]:
     """The columns of the result, in as few parts as memory allows: the windows on a border between two run twice."""
-    source, (down, across) = max(inputs, key=lambda one: one[0].shape[1])
+    (source, *_), (down, across) = max(inputs, key=lambda one: one[0][0].shape[1])
     count = len(across.starts())
     if count <= 2 * FEWEST_WINDOWS_A_PANEL:
         return [slice(0, width)]
@@ -115,7 +118,7 @@ class View:
     def __init__(
         self,
         network: Network,
-        source: Source,
+        sources: Sequence[Source],
         windows: tuple[Windows, Windows],
         *,
         size: Size,
@@ -123,11 +126,11 @@ class View:
         mirrored: bool,
         align_corners: bool,
     ) -> None:
-        """`source` is the image as the network should see it, but unmirrored. `size` is that of the result, and
-        `panel` the columns of it to make."""
+        """`sources` are images of one size as the network should see them, but unmirrored. `size` is that of the
+        result, and `panel` the columns of it to make."""
         self.network, self.arrays = network, network.arrays
         self.down, self.across = windows
-        self.source = MirroredSource(source) if mirrored else source
+        self.sources = [MirroredSource(source) if mirrored else source for source in sources]
         rows = _Line(self.down, size[0], 0, size[0], False, align_corners)
         left, right, _ = panel.indices(size[1])
         columns = _Line(self.across, size[1], left, right, mirrored, align_corners)
@@ -141,7 +144,7 @@ class View:
         self.columns_a_block = self.arrays.columns_a_block * max(size[1] // self.across.length, 1)
 
     def logits(self, band: slice) -> Array:
-        """Rows `band` of the result, [K,rows,panel]. Bands must come in order: the windows above are forgotten."""
+        """Rows `band` of the result, [images*K,rows,panel]. Bands must come in order: those above are forgotten."""
         coarse, weights = self._coarse_rows(band)
         blocks = (self.columns.block(outputs) for outputs in spans(self.columns.size, self.columns_a_block))
         parts = [self.arrays.matmul(coarse[..., inputs], matrix) for inputs, matrix in blocks]
@@ -166,18 +169,21 @@ class View:
         return self.arrays.concatenate(parts, 1), np.concatenate(part_weights)
 
     def _strip(self, number: int) -> Array:
-        """One row of the mosaic, [K,h,windows*w]."""
-        top = self.tops[number]
-        first, width = self.lefts[0], self.across.size
-        # In one read, since many files are compressed in whole rows.
-        pixels = self.source.read_window(slice(top, top + self.down.size), slice(first, self.lefts[-1] + width))
-        windows = [pixels[:, left - first : left - first + width] for left in self.lefts]
-        batch_size = max(PIXELS_A_BATCH // (self.down.size * width), 1)
+        """One row of the mosaic, [images*K,h,windows*w]."""
+        windows = [window for source in self.sources for window in self._read_windows(source, self.tops[number])]
+        batch_size = max(PIXELS_A_BATCH // (self.down.size * self.across.size), 1)
         logits = [part for batch in spans(len(windows), batch_size) for part in self._run(windows[batch])]
-        strip = self.arrays.concatenate(logits, 2)
+        by_image = [self.arrays.concatenate(logits[own], 2) for own in spans(len(logits), len(self.lefts))]
+        strip = self.arrays.concatenate(by_image, 0)
         if not math.isfinite(strip.sum()):
             raise SegkitError("The model's output is not finite. Try --precision fp32; if that fails, it has diverged.")
         return strip
+
+    def _read_windows(self, source: Source, top: int) -> list[np.ndarray]:
+        """In one read, since many files are compressed in whole rows."""
+        first, width = self.lefts[0], self.across.size
+        pixels = source.read_window(slice(top, top + self.down.size), slice(first, self.lefts[-1] + width))
+        return [pixels[:, left - first : left - first + width] for left in self.lefts]
 
     def _run(self, windows: list[np.ndarray]) -> Array:
         """Half of a scene can be nodata. Its windows are all alike, so the network sees them once."""

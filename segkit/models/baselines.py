@@ -4,6 +4,8 @@ import inspect
 from typing import Any
 
 import segmentation_models_pytorch as smp
+import torch.nn.functional as F
+from segmentation_models_pytorch.decoders.pspnet.decoder import PSPBlock
 from torch import Tensor, nn
 
 from segkit.core.errors import InputError
@@ -42,6 +44,17 @@ class AveragePool(nn.Module):
         return adaptive_average(x, self.bins, self.bins)
 
 
+class PyramidLevel(nn.Module):
+    """smp's `PSPBlock`, whose own way in an export passes over its pooling layer and holds only at one size."""
+
+    def __init__(self, pool: nn.Module) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.interpolate(self.pool(x), x.shape[2:], mode="bilinear", align_corners=True)
+
+
 def build_baseline(decoder: str, encoder: str, output_stride: int, classes: int) -> tuple[SmpEncoder, DecoderHead]:
     """With random weights. smp builds the two together."""
     architecture = smp.MODEL_ARCHITECTURES_MAPPING[decoder]
@@ -56,15 +69,17 @@ def build_baseline(decoder: str, encoder: str, output_stride: int, classes: int)
         raise InputError(
             f"model.encoder: '{encoder}' does not fit the {decoder} head ({error}). Try resnet50, or an attention head."
         ) from error
-    _replace_pyramid_pooling(model.decoder)
+    replace_pyramid_pooling(model.decoder)
     head = DecoderHead(model.decoder, model.segmentation_head)
     return (SmpEncoder(model.encoder, PAN_MIN_SIDE) if decoder == "pan" else SmpEncoder(model.encoder)), head
 
 
-def _replace_pyramid_pooling(decoder: nn.Module) -> None:
+def replace_pyramid_pooling(decoder: nn.Module) -> None:
     """PSPNet and UPerNet pool to squares of 1, 2, 3 and 6 bins."""
     for name, layer in list(decoder.named_modules()):
-        if type(layer) is nn.AdaptiveAvgPool2d:
+        if type(layer) is PSPBlock:
+            decoder.set_submodule(name, PyramidLevel(layer.pool))
+        elif type(layer) is nn.AdaptiveAvgPool2d:
             size: Any = layer.output_size
             bins = size if isinstance(size, int) else size[0]
             if bins > 1:

@@ -1,12 +1,70 @@
-"""Which engine runs an ONNX file."""
+"""Which engine runs an ONNX file: ONNX Runtime on a GPU, or else OpenVINO if it is installed, or else ONNX Runtime."""
 
+import os
+import platform
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 from segkit.core.errors import InputError
-from segkit.inference.networks.onnx import OnnxNetwork
+from segkit.inference.networks.onnx import OnnxNetwork, is_built_for_cuda
+from segkit.inference.networks.onnx_file import OnnxFile
+from segkit.inference.networks.openvino import PRECISIONS, OpenVinoNetwork
+from segkit.runtime.console import say
+
+VARIABLE = "SEGKIT_ENGINE"
+ENGINES = ("auto", "onnxruntime", "openvino")
 
 
-def open_graph(path: Path, device: str, precision: str) -> OnnxNetwork:
-    if device not in ("auto", "cpu") or precision not in ("auto", "fp32"):
-        raise InputError(f"{path} runs on the CPU, in the precision of its export. Drop --device and --precision.")
-    return OnnxNetwork(path)
+def open_graph(path: Path, device: str, precision: str) -> OnnxNetwork | OpenVinoNetwork:
+    engine = _asked_engine()
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise InputError(f"{path} cannot run on '{device}'. Give --device auto, cpu, cuda or cuda:N.")
+    needs_gpu = device.startswith("cuda")
+    if needs_gpu and engine == "openvino":
+        raise InputError(f"{VARIABLE}=openvino runs on the CPU. Unset it, or drop --device.")
+    if needs_gpu and not is_built_for_cuda():
+        raise InputError(
+            f"This ONNX Runtime cannot run {path} on a GPU. Drop --device, or run "
+            "`pip uninstall onnxruntime` and `pip install 'onnxruntime-gpu[cuda,cudnn]'`."
+        )
+
+    file = OnnxFile.read(path)
+    if device != "cpu" and engine != "openvino" and is_built_for_cuda():
+        _require_precision(path, precision, "fp32")
+        network = OnnxNetwork(file, _gpu_number(device))
+        if network.device != "cpu":
+            return network
+        problem = "ONNX Runtime could not start the GPU. Check the driver, and that CUDA and cuDNN are installed"
+        if needs_gpu:
+            raise InputError(f"{problem}, or give --device cpu.")
+        say(f"{problem}. Using the CPU.")
+    if engine == "openvino" or (engine == "auto" and _is_openvino_faster()):
+        _require_precision(path, precision, *PRECISIONS)
+        return OpenVinoNetwork(file, precision)
+    _require_precision(path, precision, "fp32")
+    return OnnxNetwork(file)
+
+
+def _asked_engine() -> str:
+    engine = os.environ.get(VARIABLE) or "auto"
+    if engine not in ENGINES:
+        raise InputError(f"{VARIABLE} is '{engine}'. Set it to one of {', '.join(ENGINES)}, or unset it.")
+    if engine == "openvino" and not find_spec("openvino"):
+        raise InputError(f"{VARIABLE}=openvino needs OpenVINO. Run `pip install openvino`, or unset it.")
+    return engine
+
+
+def _is_openvino_faster() -> bool:
+    """It has been measured only on x86 processors."""
+    return platform.machine().lower() in ("x86_64", "amd64") and find_spec("openvino") is not None
+
+
+def _gpu_number(device: str) -> int:
+    """Under torchrun, each process takes its own GPU."""
+    return int(device.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+
+
+def _require_precision(path: Path, precision: str, *possible: str) -> None:
+    if precision not in ("auto", *possible):
+        raise InputError(f"{path} runs in {' or '.join(possible)} with this engine. Drop --precision.")

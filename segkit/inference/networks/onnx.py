@@ -1,61 +1,63 @@
-"""An exported file as a Network, run by ONNX Runtime."""
+"""An exported file as a Network, run by ONNX Runtime on the CPU or on a CUDA GPU."""
 
-from pathlib import Path
+import os
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
 
-from segkit.core.errors import InputError
 from segkit.inference.networks.numpy_arrays import NumpyArrays
-from segkit.io.card import Card
+from segkit.inference.networks.onnx_file import OnnxFile, as_graph_input, not_whole
 from segkit.runtime.threads import cores
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+
+
+def import_onnxruntime(name: str = "onnxruntime") -> ModuleType:
+    """Its official builds report to Microsoft, unless this variable is set when they are imported."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # for Windows' own tracing, and for a caller that imported it first
+    return import_module(name)
 
 
 class OnnxNetwork:
     arrays = NumpyArrays()
-    device = "cpu"
     precision = "fp32"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: OnnxFile, gpu: int | None = None) -> None:
+        """A GPU that cannot be started is passed over, as ONNX Runtime does. `device` tells."""
+        self.card = file.card
         try:
-            model = onnx.load(path, "protobuf", load_external_data=False)
-            self.card = Card.from_metadata({item.key: item.value for item in model.metadata_props}, path)
-            _drop_final_upsampling(model.graph, self.card.spec.architecture.align_corners)
-            self.session = open_session(model)
-        except InputError:
-            raise
-        except Exception as error:  # protobuf and the runtime each have their own types
-            raise InputError(
-                f"{path} is not a whole ONNX file ({str(error)[:200]}). Export or copy it again."
-            ) from None
+            self.session = open_session(file.network, gpu)
+        except Exception as error:  # the runtime has many types of its own
+            raise not_whole(file.path, error) from None
+        self.device = f"cuda:{gpu}" if CUDA in self.session.get_providers() else "cpu"
+        self._input = self.session.get_inputs()[0].name
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return self.session.run(None, {"image": as_graph_input(images)})[0]
+        return self.session.run(None, {self._input: as_graph_input(images)})[0]
 
 
-def as_graph_input(images: np.ndarray) -> np.ndarray:
-    """Fitted pixels [B,H,W,bands] as a model's floats [B,bands,H,W]."""
-    values = np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)
-    return values / np.float32(255) if images.dtype == np.uint8 else values
+def is_built_for_cuda() -> bool:
+    """True of the package onnxruntime-gpu, with or without a GPU."""
+    return CUDA in import_onnxruntime().get_available_providers()
 
 
-def open_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, gpu: int | None = None) -> Any:
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
     # The arena keeps what the largest image needed, and spinning threads would starve the work between two calls.
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4  # its errors arrive as exceptions
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-
-
-def _drop_final_upsampling(graph: onnx.GraphProto, align_corners: bool) -> None:
-    """The file gives full-size logits, to be of use alone. A Predictor upsamples in bands, and wants them coarse."""
-    last = next(node for node in graph.node if graph.output[0].name in node.output)
-    settings = {attribute.name: attribute.s.decode() for attribute in last.attribute}
-    coordinates = settings.get("coordinate_transformation_mode", "half_pixel")
-    is_bilinear = last.op_type == "Resize" and settings.get("mode") == "linear"
-    if is_bilinear and (coordinates == "align_corners") == align_corners:
-        graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info(last.input[0], onnx.TensorProto.FLOAT, None))
-        graph.node.remove(last)
+    providers: list[Any] = [CPU]
+    if gpu is not None:
+        onnxruntime.preload_dlls()  # CUDA and cuDNN, where pip has installed them
+        # By default cuDNN times every algorithm, again for each new size of image.
+        providers.insert(0, (CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}))
+    return onnxruntime.InferenceSession(model, options, providers=providers)
