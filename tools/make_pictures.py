@@ -3,7 +3,7 @@
     python tools/make_pictures.py WORK
 
 The tutorial's commands run in the new folder WORK, which takes some minutes and downloads pretrained weights. Copy what
-they print into the tutorial. Given the same WORK again, this only redraws the pictures. The report's needs Chromium.
+they print into the tutorial. Given the same WORK again, this only redraws the pictures. Two of them need Chromium.
 """
 
 import argparse
@@ -12,12 +12,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 import segkit
 from segkit.core.labels import LabelSpace
@@ -75,12 +77,33 @@ def strays_picture() -> np.ndarray:
     return side_by_side({title: panel.repeat(8, 0).repeat(8, 1) for title, panel in panels.items()})
 
 
-def report_picture(work: Path) -> np.ndarray:
+@contextmanager
+def in_browser(url: str, height: int) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1000, "height": 892})
-        page.goto((work / RUN / "report.html").as_uri())
+        page = browser.new_page(viewport={"width": 1000, "height": height})
+        page.goto(url)
+        yield page
+
+
+def report_picture(work: Path) -> np.ndarray:
+    with in_browser((work / RUN / "report.html").as_uri(), height=892) as page:
         return read_image(page.screenshot())
+
+
+def serving_picture(work: Path) -> np.ndarray:
+    command = [sys.executable, "-m", "segkit", "serve", RUN, "--port", "0"]
+    with subprocess.Popen(command, cwd=work, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            (url,) = re.findall(r"http://\S+", server.stderr.readline())
+            with in_browser(url, height=660) as page:
+                page.wait_for_selector("#legend li")
+                page.set_input_files("#file", work / "new-photos/a.jpg")
+                page.hover("#frame")
+                return read_image(page.screenshot())
+        finally:
+            server.terminate()
 
 
 def save(name: str, pixels: np.ndarray, max_width: int = 1000) -> None:
@@ -107,6 +130,7 @@ def draw_pictures(work: Path) -> None:
     save("augmented.jpg", read_image(work / "sheet.jpg"), max_width=800)
     save("attention.jpg", read_image(next(work.glob("out/attention/*.png"))))
     save("report.png", report_picture(work))
+    save("serving.jpg", serving_picture(work))
     save("strays.png", strays_picture())
 
 
