@@ -95,7 +95,7 @@ class DataConfig(Section):
 
     @model_validator(mode="after")
     def _keys_have_an_effect(self) -> Self:
-        for key in (*FOLDER_KEYS, "val_share"):
+        for key in (*FOLDER_KEYS, "val_share", "folds", "fold"):
             if (self.format, key) == ("python", "classes"):
                 continue
             if self.format != "custom" and getattr(self, key) is not None:

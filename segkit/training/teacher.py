@@ -5,7 +5,6 @@ The teacher is the model's own running average, or any other model.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from segkit.core.spec import ModelSpec
 from segkit.data.loading import Batch
 from segkit.inference.loading import open_model
 from segkit.inference.networks import Array
+from segkit.inference.networks.ensemble import with_scaling
 from segkit.models.running import Model, as_input, can_be_replayed
 from segkit.runtime import distributed
 from segkit.runtime.cuda_graphs import Inputs, Replayer
@@ -55,7 +55,7 @@ class Teacher:
         return batch
 
     def _confident_classes(self, crops: np.ndarray) -> Tensor:
-        size: Size = crops.shape[1:3]  # type: ignore[assignment]
+        size: Size = crops.shape[1:3]
         seen = np.stack([resize_image(crop, fit_inside(size, None, self.zoom)) for crop in crops])
         logits = torch.as_tensor(self.network(seen), device=self.hardware.device)
         masks = []
@@ -103,7 +103,10 @@ def given_teacher(path: Path, student: ModelSpec, config: Config, hardware: Hard
     teachers_size = fit_inside(student.image_size, spec.protocol.fit, spec.zoom)
     students_size = fit_inside(student.image_size, config.test.fit, student.zoom)
     zoom = max(teachers_size) / max(students_size)
-    network = partial(_with_teachers_scaling, opened.network, student, spec)
+
+    def network(images: np.ndarray) -> Array:
+        return opened.network(with_scaling(images, student.bands, spec.bands))
+
     return Teacher(network, classes, config.teacher.min_confidence, hardware, zoom, spec.architecture.align_corners)
 
 
@@ -118,14 +121,3 @@ def _student_classes(teachers: LabelSpace, students: LabelSpace, path: Path) -> 
     classes = torch.full((len(teachers),), IGNORE, dtype=torch.uint8)
     classes[list(matches.values())] = torch.tensor(list(matches), dtype=torch.uint8)
     return classes
-
-
-def _with_teachers_scaling(
-    network: Callable[[np.ndarray], Array], student: ModelSpec, teacher: ModelSpec, images: np.ndarray
-) -> Array:
-    """Each model's range of values comes from its own training images."""
-    ours, theirs = student.bands, teacher.bands
-    if ours.is_8_bit_rgb or (ours.low, ours.high) == (theirs.low, theirs.high):
-        return network(images)
-    stored = ours.low + images * np.subtract(ours.high, ours.low)
-    return network(((stored - theirs.low) / np.subtract(theirs.high, theirs.low)).astype(np.float32))
