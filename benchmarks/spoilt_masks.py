@@ -12,6 +12,7 @@ Results are kept as they come: run the same command again to continue.
 """
 
 import argparse
+import json
 import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,11 +20,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from review_signals import signals
 from suite import kept
 
 import segkit
-from segkit.review.evidence import Evidence
 from segkit.review.ranking import open_subject, rank
 
 KINDS = ("shifted", "mirrored", "emptied", "swapped")
@@ -85,15 +84,11 @@ def measure(dataset: Path, out: Path, arguments: argparse.Namespace) -> dict:
     order = [suspect.sample.image.stem for suspect in rankings.suspects]
     trained_on = {path.stem for path in (dataset / "train" / "masks").iterdir()}
     if arguments.evidence:
-        stems = [one.sample.image.stem for one in subject.labelled]
-        np.savez_compressed(
-            out.with_name(f"{out.name}.npz"),
-            stems=stems,
-            kinds=[kinds.get(stem, "") for stem in stems],
-            is_learnt=[one.is_learnt for one in subject.labelled],
-            **dict(zip(Evidence._fields, map(np.array, zip(*rankings.evidence, strict=True)), strict=True)),
-            **signals(subject, rankings),
-        )
+        rows = [
+            {"kind": kinds.get(one.sample.image.stem), "is_learnt": one.is_learnt, **evidence._asdict()}
+            for one, evidence in zip(subject.labelled, rankings.evidence, strict=True)
+        ]
+        out.with_name(f"{out.name}-evidence.json").write_text(json.dumps(rows, default=np.ndarray.tolist))
     return {
         "all": count_found(order, kinds),
         "trained_on": count_found([stem for stem in order if stem in trained_on], kinds),
@@ -124,7 +119,7 @@ def measure_each(arguments: argparse.Namespace, measure: Callable[..., dict]) ->
 
 def main(argv: list[str] | None = None) -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--evidence", action="store_true", help="keep what the ranking reads, in SET-seed-N.npz")
+    parser.add_argument("--evidence", action="store_true", help="keep what the ranking reads, as JSON")
     results = measure_each(parser.parse_intermixed_args(argv), measure)
     print("| Dataset | Found, of all spoilt | Among the training images alone |", "|---|---|---|", sep="\n")
     for name, result in results.items():

@@ -1,12 +1,12 @@
 """How one mask compares with one opinion of its image."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from segkit.core.counting import joint_counts
 from segkit.core.labels import IGNORE
 
 MAX_SHIFT = 0.25
@@ -14,23 +14,21 @@ MAX_SHIFT = 0.25
 
 
 class Alignment(NamedTuple):
-    """Correlations between a mask and an opinion: as the mask lies, and at best when it is moved."""
+    """Correlations between a mask and an opinion: as the mask lies, and at best when moved. NaN if it is blank."""
 
     as_it_is: float
     shifted: float
     mirrored: float
 
 
-def confusion(classes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[K,K], with the mask in rows: the shares of the labelled pixels, by their most probable class."""
-    count = len(probabilities)
-    predicted = probabilities.argmax(0).astype(np.uint8)
-    counts = joint_counts([classes, predicted], count)
-    return (counts / max(np.count_nonzero(classes != IGNORE), 1)).astype(np.float32)
+def predicted_areas(classes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[K]: the share of the labelled pixels in which each class is the most probable."""
+    predicted = probabilities.argmax(0)[classes != IGNORE]
+    return np.bincount(predicted, minlength=len(probabilities)) / max(predicted.size, 1)
 
 
 def soft_confusion(shares: Tensor, probabilities: Tensor) -> np.ndarray:
-    """The same for cells, each of which counts for every class by its probability."""
+    """[K,K], with the mask in rows: shares of the labelled area. A cell counts for every class by its probability."""
     counts = shares.flatten(1) @ probabilities.flatten(1).T
     return (counts / counts.sum().clamp(min=1e-6)).numpy()
 
@@ -40,7 +38,7 @@ def alignment(shares: Tensor, probabilities: Tensor) -> Alignment:
     labelled = shares.sum(0)
     is_present = shares.flatten(1).any(1)
     if is_present.sum() < 2:  # a blank mask lies alike in every place
-        return Alignment(0, 0, 0)
+        return Alignment(math.nan, math.nan, math.nan)
     mask = _centred(shares[is_present], labelled)
     opinion = _centred(probabilities[is_present] * labelled, labelled)
     mask /= (mask.norm() * opinion.norm()).clamp(min=1e-6)

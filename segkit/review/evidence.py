@@ -10,7 +10,7 @@ from torch import Tensor
 from segkit.data.custom.traits import evenly_spaced
 from segkit.data.sample import Sample
 from segkit.review import probe
-from segkit.review.agreement import Alignment, alignment, confusion, soft_confusion
+from segkit.review.agreement import Alignment, alignment, predicted_areas, soft_confusion
 from segkit.review.cells import means_in_cells, shares_in_cells
 from segkit.review.picking import Regions, regions_of
 from segkit.review.probe import Probe
@@ -21,10 +21,26 @@ from segkit.runtime.console import progress
 class Evidence(NamedTuple):
     """How a mask compares with the model's prediction, and with the probe's."""
 
-    model_confusion: np.ndarray
-    probe_confusion: np.ndarray
+    mask_areas: np.ndarray
+    """[K], as shares of the labelled pixels. So are the next two."""
+    model_areas: np.ndarray
+    probe_areas: np.ndarray
+    probe_rows: np.ndarray
+    """[classes in the mask, K]: the probe's mean probabilities over each."""
     model_alignment: Alignment
     probe_alignment: Alignment
+
+    @classmethod
+    def of(cls, model_areas: np.ndarray, probe_confusion: np.ndarray, *alignments: Alignment) -> "Evidence":
+        """Only the rows in use are kept: with 150 classes, whole matrices would fill the memory."""
+        areas = probe_confusion.sum(1)
+        rows = probe_confusion[areas > 0] / areas[areas > 0, None]
+        return cls(areas, model_areas, probe_confusion.sum(0), rows, *alignments)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Those in the mask."""
+        return np.flatnonzero(self.mask_areas)
 
 
 class Examiner:
@@ -46,8 +62,8 @@ class Examiner:
             by_model = self.viewer.probabilities(seen)
             by_model_in_cells = means_in_cells(by_model, seen.grid)
             by_probe = self.probe.probabilities(features, self.folds[seen.sample.key])
-            evidence = Evidence(
-                confusion(seen.classes, by_model),
+            evidence = Evidence.of(
+                predicted_areas(seen.classes, by_model),
                 soft_confusion(shares, by_probe),
                 alignment(shares, by_model_in_cells),
                 alignment(shares, by_probe),

@@ -59,11 +59,12 @@ def rank_by_gain(unlabelled: Sequence[Regions], labelled: Sequence[Regions]) -> 
     unmet = max(float(doubts @ (1 - met)), 1e-9)
 
     # A gain can only fall as others are picked, so only the best of the stale gains needs computing again.
+    offers = list(map(likeness, unlabelled))
     queue = [(-np.inf, index) for index in range(len(unlabelled))]
     ranking = []
     while queue:
         _, index = heapq.heappop(queue)
-        offered = likeness(unlabelled[index])
+        offered = offers[index]
         gain = float(doubts @ np.maximum(offered - met, 0))
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, index))
@@ -74,7 +75,7 @@ def rank_by_gain(unlabelled: Sequence[Regions], labelled: Sequence[Regions]) -> 
 
 
 def _demands(images: Sequence[Regions]) -> tuple[Tensor, np.ndarray]:
-    descriptors = torch.cat([image.descriptors for image in images])
+    descriptors = [descriptor for image in images for descriptor in image.descriptors]
     doubts = torch.cat([image.doubts for image in images])
     chosen = torch.randperm(len(doubts), generator=torch.Generator().manual_seed(0))[:MAX_DEMANDS]
-    return descriptors[chosen].float(), doubts[chosen].numpy()
+    return torch.stack([descriptors[index] for index in chosen.tolist()]).float(), doubts[chosen].numpy()
