@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from segkit.cli.arguments import parse
+from segkit.cli.quick_start import import_timm_alone, only_runs_weights
 from segkit.core.errors import SegkitError, out_of_resources
 
 _FULL_INSTALL = "Run `pip install .` in segkit's folder, or use an ONNX file with `predict` or `serve`"
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         with out_of_resources("Work on less at a time: give --window, or fewer or smaller --scales."):
+            if argv is None and only_runs_weights(arguments):
+                import_timm_alone()
             _run(arguments)
     except SegkitError as error:
         return _fail(str(error), error.exit_status)
