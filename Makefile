@@ -12,7 +12,7 @@ DOWNLOAD := $(PYTHON) -m pip download --quiet --only-binary=:all: --python-versi
 	$(foreach glibc,2014 _2_17 _2_24 _2_27 _2_28,--platform manylinux$(glibc)_x86_64)
 UNPACK := $(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target
 
-.PHONY: install demo test lint parity bench test-floors test-newest gpu-bundle gpu-check
+.PHONY: install demo test lint parity bench test-light test-floors test-newest gpu-bundle gpu-check
 
 install: .venv/installed
 
@@ -49,6 +49,13 @@ parity: .peer/installed
 
 bench: .peer/installed
 	$(BIN)/python benchmarks/versus.py $(ARGS)
+
+# The install that docs/deployment.md describes, in a new environment.
+test-light:
+	$(PYTHON) -m venv --clear build/light
+	build/light/bin/pip install --quiet -r requirements-light.txt
+	build/light/bin/pip install --quiet --no-deps .
+	build/light/bin/python -I tests/light_install.py
 
 # The tests with each requirement at the lowest version that setup.cfg allows. pip cannot resolve that way, and uv can.
 # The floors are installed twice, because the development tools lift some of them.

@@ -38,3 +38,11 @@ def test_the_lowest_onnxscript_has_the_module_that_torchs_exporter_imports():
     exporter = "".join(path.read_text("utf-8") for path in Path(torch.__file__).with_name("onnx").rglob("*.py"))
     imported = re.findall(r"onnxscript\._framework_apis\.torch_(\d+)_(\d+)", exporter)
     assert max((int(major), int(minor)) for major, minor in imported) <= newest_module[floor]
+
+
+def test_the_light_install_asks_for_the_same_versions_as_the_full_one():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    light = re.findall(r"^[\w-]+>=[\d.]+", (ROOT / "requirements-light.txt").read_text(), re.MULTILINE)
+    assert len(light) > 10
+    assert set(light) <= set(setup["options"]["install_requires"].split())

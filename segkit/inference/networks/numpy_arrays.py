@@ -6,6 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+ALWAYS_ONE_THREAD = 1 << 18
+"""OpenBLAS does not share out a product of up to this many multiplications. Limiting it would take longer than that."""
+
 _THREAD_POOLS = ThreadpoolController()
 _limiting = threading.Lock()
 
@@ -22,6 +25,8 @@ class NumpyArrays:
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """On one thread. OpenBLAS's others would spin afterwards, and take the cores from the engine's next call."""
+        if left.shape[-2] * left.shape[-1] * right.shape[-1] <= ALWAYS_ONE_THREAD:
+            return left @ right
         with _limiting, _THREAD_POOLS.limit(limits=1, user_api="blas"):
             return left @ right
 
