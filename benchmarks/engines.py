@@ -27,8 +27,7 @@ from segkit.inference.networks.onnx import import_onnxruntime
 from segkit.inference.networks.openvino import import_openvino
 
 ENGINES = ("onnxruntime", "openvino")
-CALLS_A_TURN = {(64, 64): 30, (360, 480): 2, (1024, 2048): 1}
-TURNS = 5
+CALLS_AND_TURNS = {(64, 64): (30, 9), (360, 480): (2, 7), (1024, 2048): (1, 3)}
 REST = 0.2
 """Seconds before each side's turn, in which the last side's threads stop spinning."""
 SMALL_IMAGES = 256
@@ -36,17 +35,17 @@ SMALL_IMAGES = 256
 Sides = dict[str, Callable[[], object]]
 
 
-def median_seconds(sides: Sides, calls: int = 1) -> dict[str, float]:
+def median_seconds(sides: Sides, calls: int = 1, turns: int = 5) -> dict[str, float]:
     """The sides take turns. The first turn is not counted."""
     seconds: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(TURNS + 1):
+    for _ in range(turns + 1):
         for name, work in sides.items():
             time.sleep(REST)
             started = time.perf_counter()
             for _ in range(calls):
                 work()
             seconds[name].append((time.perf_counter() - started) / calls)
-    return {name: statistics.median(turns[1:]) for name, turns in seconds.items()}
+    return {name: statistics.median(each[1:]) for name, each in seconds.items()}
 
 
 def engines(photo: Path, model: Path, scratch: Path) -> None:
@@ -63,10 +62,11 @@ def engines(photo: Path, model: Path, scratch: Path) -> None:
             ways[f"segkit on {engine}"] = segkit.load(model, device="cpu", rescale=1).predict
     print(f"{model.name}: segkit chooses {type(segkit.load(model).network).__name__}")
 
-    for size, calls in CALLS_A_TURN.items():
+    for size, repeats in CALLS_AND_TURNS.items():
         image = np.asarray(Image.open(photo).convert("RGB").resize(size[::-1]))
         expected = ways["bare onnxruntime"](image)
-        for name, seconds in median_seconds({name: partial(way, image) for name, way in ways.items()}, calls).items():
+        sides: Sides = {name: partial(way, image) for name, way in ways.items()}
+        for name, seconds in median_seconds(sides, *repeats).items():
             same = (ways[name](image) == expected).mean()
             print(f"  {size[1]}x{size[0]} {name}: {1000 * seconds:,.1f} ms, {same:.2%} of pixels the same", flush=True)
 

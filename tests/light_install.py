@@ -37,9 +37,12 @@ with tempfile.TemporaryDirectory() as scratch:
     probabilities = segkit.load(model).probabilities(image)
     np.testing.assert_allclose(probabilities[:, ::8, ::8], np.load(folder / "probabilities.npy"), atol=1e-5)
 
-    command("predict", model, image, "--out", folder / "out", "--areas", "csv", "--objects", "csv", "--shapes", "coco")
+    command("predict", model, image, "--out", folder / "out", "--areas", "csv", "--confidence")
     assert np.array_equal(Image.open(folder / "out/masks/val0.png"), probabilities.argmax(0))
     assert (folder / "out/overlays/val0.jpg").is_file()
     command("predict", model, image, "--out", folder / "shrunk", "--rescale", 0.5)
+    assert "pip install rasterio" in command(
+        "predict", model, image, "--out", folder / "out", "--objects", "csv", status=2
+    )
     assert "pip install ." in command("predict", folder / "run", image, "--out", folder / "out", status=2)
 print("The light install works.")

@@ -13,6 +13,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from generated import live_weights, metrics, smooth_image
@@ -96,7 +97,7 @@ def test_a_later_run_says_upgrade_and_is_left_alone(stored, cli, old, new):
 
 WITHOUT_TORCH = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "timm", "fcntl", "grp", "pwd", "resource", "termios"]))
+sys.modules.update(dict.fromkeys(["torch", "timm", "onnx", "scipy", "fcntl", "grp", "pwd", "resource", "termios"]))
 import segkit.cli
 model, image, out = sys.argv[1:]
 assert segkit.cli.main(["predict", model, image, "--out", out, "--flip", "--confidence", "--areas", "csv"]) == 0
@@ -109,6 +110,36 @@ def test_an_onnx_file_predicts_without_torch_or_posix(stored):
     arguments = [stored / "model.onnx", stored / "data/val", stored / "out"]
     subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *arguments], check=True)
     expected = segkit.load(stored / "run", precision="fp32", flip=True).predict(stored / "data/val/val0.png")
+    assert (np.array(Image.open(stored / "out/masks/val0.png")) == expected).mean() > 0.999
+
+
+def test_a_file_that_needs_a_missing_package_is_named_and_the_rest_are_written(stored, cli, monkeypatch):
+    cv2.imwrite(str(stored / "data/val/deep.png"), smooth_image(30, 40).astype(np.uint16) * 257)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    said = cli("predict", stored / "model.onnx", stored / "data/val", "--out", stored / "out", status=2)
+    assert "deep.png needs imagecodecs" in said and "pip install imagecodecs" in said
+    assert (stored / "out/masks/val0.png").exists()
+
+
+QUICK_START = """
+import sys, segkit.cli
+assert segkit.cli.main() == 0
+assert "timm" in sys.modules and not {"torch._dynamo", "huggingface_hub"} & set(sys.modules)
+"""
+
+
+def test_the_command_predicts_from_weights_without_importing_torchs_compiler(stored):
+    arguments = [
+        "predict",
+        stored / "run",
+        stored / "data/val",
+        "--out",
+        stored / "out",
+        "--precision=fp32",
+        "--device=cpu",
+    ]
+    subprocess.run([sys.executable, "-c", QUICK_START, *arguments], check=True)
+    expected = segkit.load(stored / "run", precision="fp32").predict(stored / "data/val/val0.png")
     assert (np.array(Image.open(stored / "out/masks/val0.png")) == expected).mean() > 0.999
 
 

@@ -11,13 +11,7 @@ from collections.abc import Sequence
 from segkit.cli.arguments import parse
 from segkit.cli.quick_start import import_timm_alone, only_runs_weights
 from segkit.core.errors import SegkitError, out_of_resources
-
-_FULL_INSTALL = "Run `pip install .` in segkit's folder, or use an ONNX file with `predict` or `serve`"
-_REMEDIES = {
-    **dict.fromkeys(["albumentations", "onnx", "timm", "torch", "torchvision"], _FULL_INSTALL),
-    **{name: f"Run `pip install {name}`" for name in ["imagecodecs", "matplotlib", "pycocotools", "rasterio", "scipy"]},
-}
-"""For each package that requirements-light.txt leaves out."""
+from segkit.io.missing_packages import naming_missing_packages
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Large tensors on huge pages: most of their page faults go. torch reads this as it starts.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        with out_of_resources("Work on less at a time: give --window, or fewer or smaller --scales."):
+        with (
+            out_of_resources("Work on less at a time: give --window, or fewer or smaller --scales."),
+            naming_missing_packages("This command"),
+        ):
             if argv is None and only_runs_weights(arguments):
                 import_timm_alone()
             _run(arguments)
@@ -43,10 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not error.filename:
             raise
         return _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.", 2)
-    except ModuleNotFoundError as error:
-        if error.name not in _REMEDIES:
-            raise
-        return _fail(f"This needs {error.name}, which the light install leaves out. {_REMEDIES[error.name]}.", 2)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 130)
     return 0

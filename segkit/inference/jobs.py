@@ -15,6 +15,7 @@ from segkit.inference.rescaling import Rescale
 from segkit.io.camera import camera_number
 from segkit.io.files import aside_of, digest, numbered_paths, output_names
 from segkit.io.geotiff import GeoTiff
+from segkit.io.missing_packages import naming_missing_packages
 from segkit.io.provenance import origin_of
 from segkit.runtime.threads import map_ahead
 
@@ -55,7 +56,8 @@ class Job:
     def failing_alone(self) -> Iterator[None]:
         """A bad input is named at the end, and does not stop the others."""
         try:
-            yield
+            with naming_missing_packages(self.image):
+                yield
         except InputError as error:
             self.error = error
 
