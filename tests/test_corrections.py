@@ -123,8 +123,8 @@ def test_drafts_as_they_were_written_are_no_labels_wherever_they_lie(root):
     assert any("unchanged drafts" in note and "a_0.draft-" in note for note in dataset.notes)
 
 
-def test_nor_is_one_that_was_filed_as_an_image_with_its_png(root, tmp_path):
-    first, second, _ = sorted(draft(root, tmp_path / "drafts").glob("images/*.png"))
+def test_nor_is_one_that_was_filed_as_an_image_with_its_png(root):
+    first, second, _ = sorted(draft(root, root / "review").glob("images/*.png"))
     for image, mask in ((first, ringed()), (second, ringed()[::-1])):
         shutil.copy(image, root / "train/images")
         save(root / "train/masks" / image.name, 100 * mask)
@@ -175,6 +175,16 @@ def test_an_image_from_another_folder_needs_that_folder_or_its_copy(root, tmp_pa
     assert list(new_masks(root, pool)) == [f"{tmp_path}/pool/a {n}.png" for n in range(2)]
     shutil.copytree(drafts / "images", root / "corrections/images")
     assert len(new_masks(root)) == 2
+
+
+def test_what_cannot_be_read_is_named_and_other_files_among_the_unlabelled_are_no_labels(root):
+    save(root / "corrections/a 1.png", ringed())
+    (root / "corrections/task.zip").touch()
+    (root / "unlabelled/shapes").mkdir()
+    shape = {"label": "cell", "points": [[0, 0], [9, 0], [9, 9]]}
+    (root / "unlabelled/shapes/a 2.json").write_text(json.dumps({"shapes": [shape]}))
+    assert not new_masks(root)
+    assert any("Not read: corrections/a 1.png, corrections/task.zip" in note for note in opened(root).notes)
 
 
 def test_an_unknown_class_and_an_unclear_name_are_refused(root):

@@ -9,7 +9,6 @@ import numpy as np
 
 from segkit.config.recipes import Overrides
 from segkit.core.errors import InputError, out_of_resources
-from segkit.data.custom.folder import REVIEW_LISTS, REVIEW_PAGE
 from segkit.data.sample import Sample
 from segkit.inference.loading import ModelLike
 from segkit.inference.table_files import TableFiles
@@ -63,9 +62,9 @@ def review(
         fixes = write_drafts(out / "fixes", to_check, lambda sample: sample.read_classes(labels), labels)
 
         files = TableFiles(out)
-        files.write(REVIEW_LISTS, [json.dumps(_as_json(rankings, drafted | fixes), indent=1).encode()])
+        files.write("review.json", [json.dumps(_as_json(rankings, drafted | fixes), indent=1).encode()])
         name = str(model) if isinstance(model, str | os.PathLike) else type(model).__name__
-        page = files.write(REVIEW_PAGE, [render_page(name, subject, rankings, drafted, fixes)])
+        page = files.write("review.html", [render_page(name, subject, rankings, drafted, fixes)])
     flagged = sum(suspect.suspicion.stands_out for suspect in rankings.suspects)
     say(
         f"Masks that stand out: {flagged:,} of {len(rankings.suspects):,}. Drafts of images to label: {len(drafted):,}."

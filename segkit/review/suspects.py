@@ -16,6 +16,8 @@ FEWEST_ALIKE = 8
 """Fewer images cannot tell what is usual among them."""
 GOOD_FIT = 0.7
 """As a share of the usual correlation."""
+SPECK = 0.1
+"""A false alarm of this share of the usual foreground counts little, even where the mask is empty."""
 UPPER_QUARTILE = 0.674
 """Of a normal distribution, in standard deviations."""
 
@@ -69,10 +71,12 @@ def _tests(evidence: Sequence[Evidence], names: Sequence[str]) -> Iterator[_Test
         yield _Test(gains, 0.015, "The mask fits better when it is mirrored or turned over.", by_probe)
     for by_probe, (as_it_is, shifted, _) in alignments.items():
         yield _Test(_gains(as_it_is, shifted), 0.005, "The mask fits better when it is shifted.", by_probe)
-    for by_probe in (False, True):
-        expected = np.array([one.probe_areas if by_probe else one.model_areas for one in evidence])
-        lacking = (areas[:, commonest] - expected[:, commonest]) / np.maximum(drawn, usually_drawn)
-        yield _Test(lacking, 0.05, "The mask lacks much of what the image seems to show.", by_probe)
+    lacks = "The mask lacks much of what the image seems to show."
+    lacking = areas[:, commonest] - [one.model_areas[commonest] for one in evidence]
+    yield _Test(lacking / (drawn + SPECK * usually_drawn), 0.1, lacks, by_probe=False)
+    # The probe finds a little in every image, so it would accuse each mask that is rightly empty of lacking it all.
+    lacking = areas[:, commonest] - [one.probe_areas[commonest] for one in evidence]
+    yield _Test(lacking / np.maximum(drawn, usually_drawn), 0.05, lacks, by_probe=True)
     margins, reasons = zip(*_mistaken_classes(evidence, names, commonest, usually_drawn), strict=True)
     yield _Test(margins, 0.03, reasons, by_probe=True)
     for by_probe, (as_it_is, _, _) in alignments.items():

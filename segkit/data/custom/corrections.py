@@ -3,29 +3,23 @@
 No file of the dataset changes. A draft counts only once a person has changed it, or has marked it as checked.
 """
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 from segkit.config import DataConfig
 from segkit.core.errors import InputError, first_few
 from segkit.core.labels import LabelSpace
-from segkit.data.custom.draft_names import DraftName, plain_stem
-from segkit.data.custom.exports import Exported, read_exports
-from segkit.data.custom.folder import Folder, folder_of, name_of, stem_of
-from segkit.data.custom.formats import label_studio
+from segkit.data.custom.draft_names import DraftName
+from segkit.data.custom.exports import Exported, read_exports, unread_corrections
+from segkit.data.custom.folder import Folder, stem_of
 from segkit.data.custom.formats.annotations import CHECKED, ShapeDrawing
-from segkit.data.custom.missing import UNLABELLED_SPLIT, samples_without_masks
-from segkit.data.custom.names import normalised, normalised_words, split_name
-from segkit.data.custom.parts import parts_of_unlabelled
+from segkit.data.custom.missing import UNLABELLED_SPLIT
+from segkit.data.custom.names import split_name
+from segkit.data.custom.originals import Originals
 from segkit.data.custom.splits.listed import Splits
-from segkit.data.facts import ImageFacts
 from segkit.data.inspector import Inspector
 from segkit.data.sample import Sample
-
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
 @dataclass
@@ -52,6 +46,10 @@ class Corrector:
             del self.splits[split]
         self._describe(len(corrected), replaced)
 
+    @cached_property
+    def _originals(self) -> Originals:
+        return Originals(self.splits, self.folder, self.config, self.inspector)
+
     def _leave_out_uncorrected_samples(self) -> None:
         """A draft may also have been filed among the dataset's own images and labels."""
         for samples in self.splits.values():
@@ -73,12 +71,11 @@ class Corrector:
     def _corrected_samples(self) -> dict[str, Sample]:
         """By their keys."""
         corrected: dict[str, Sample] = {}
-        files = sorted([*self.folder.corrections, *self.folder.unlabelled], key=_natural_order)
-        for exported in read_exports(self.folder, files, self.config):
+        for exported in read_exports(self.folder, self.config):
             if not self._is_a_persons_work(exported):
                 self.uncorrected.append(exported.annotation.image)
                 continue
-            sample = self._image_of(exported)
+            sample = self._originals.image_of(exported)
             if (earlier := corrected.get(sample.key)) and earlier.mask != exported.path:
                 self.folder.notes.append(f"{exported.path} counts for {sample.key}, and {earlier.mask} does not.")
             corrected[sample.key] = exported.laid_over(sample, self.labels, self.config)
@@ -92,72 +89,8 @@ class Corrector:
         draft = DraftName.parse(annotation.image)
         if not draft:
             return True
-        stand_in = Sample(annotation.image, exported.path) if annotation.size else self._image_of(exported)
+        stand_in = Sample(annotation.image, exported.path) if annotation.size else self._originals.image_of(exported)
         return not draft.is_unchanged_in(exported.classes(stand_in, self.labels, self.config), self.labels)
-
-    def _image_of(self, exported: Exported) -> Sample:
-        stated = exported.annotation.image.replace("\\", "/")
-        draft = DraftName.parse(stated)
-        found = self._originals_of(draft) if draft else self._images_named(stated, exported.path)
-        if not found:
-            raise InputError(
-                f"{exported.path} labels {name_of(stated)}, which is no image of {self.folder.root}. Put the image in "
-                "its unlabelled/ folder, or give the folder that holds it with data.unlabelled."
-            )
-        if len(found) > 1 and not draft:
-            raise InputError(
-                f"{exported.path} labels {stated}, which could be {found[0].key} or {found[1].key}. Rename one of "
-                "them, or put its folder before its name in that file."
-            )
-        return found[0]
-
-    def _originals_of(self, draft: DraftName) -> list[Sample]:
-        """Last comes the copy that the tool was given, which serves if the original has gone."""
-        copies = [file for file in self.folder.corrections if DraftName.parse(file) == draft]
-        candidates = [*self._by_stem[normalised(draft.stem)], *samples_without_masks(self.folder, copies)]
-        facts = zip(candidates, self.inspector.images(candidates), strict=True)
-        return [sample for sample, image in facts if isinstance(image, ImageFacts) and draft.is_of(image)]
-
-    def _images_named(self, stated: str, export: Path) -> list[Sample]:
-        """Of several, the one beside the export, or else the one whose path ends as it is stated."""
-        for name in label_studio.names_for(stated):
-            if found := self._by_file_stem.get(normalised(stem_of(name))):
-                ending = normalised(f"/{folder_of(name)}/{stem_of(name)}")
-                beside = [sample for sample in found if sample.image.parent == export.parent]
-                alike = [sample for sample in found if normalised(f"/{sample.id}").endswith(ending)]
-                return beside or alike or found
-        beside_it = [file for file in self.folder.corrections if stem_of(file) == stem_of(stated)]
-        return samples_without_masks(self.folder, beside_it)
-
-    @cached_property
-    def _images(self) -> list[Sample]:
-        """All that an export may label. Those of a test split without masks are not for training."""
-        whole = samples_without_masks(self.folder, self.folder.unlabelled)
-        elsewhere = self.config.unlabelled
-        if elsewhere and elsewhere.is_dir() and self.folder.root not in elsewhere.parents:
-            other = Folder(elsewhere, self.config, sets_aside=False)
-            whole += samples_without_masks(other, other.photos)
-        listed = [
-            sample
-            for split, samples in self.splits.items()
-            for sample in samples
-            if sample.mask or split == UNLABELLED_SPLIT
-        ]
-        return listed + parts_of_unlabelled(whole, self.config, self.inspector)
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[Sample]]:
-        by_stem = defaultdict(list)
-        for sample in self._images:
-            by_stem[normalised(plain_stem(sample))].append(sample)
-        return by_stem
-
-    @cached_property
-    def _by_file_stem(self) -> dict[str, list[Sample]]:
-        by_stem = defaultdict(list)
-        for sample in self._images:
-            by_stem[normalised(name_of(sample.id))].append(sample)
-        return by_stem
 
     def _add_to_training(self, new: dict[str, Sample]) -> None:
         """The training images are in no split until `settle_splits` has run, unless their folder names one."""
@@ -177,12 +110,10 @@ class Corrector:
                 f"Not taken for labels, as they are unchanged drafts or have no shapes: {first_few(names, 3)}. "
                 f"Mark one that is right as '{CHECKED}'."
             )
-        if archives := [file for file in self.folder.corrections if file.lower().endswith(_ARCHIVES)]:
-            notes.append(f"{first_few(archives, 2)}: segkit does not read archives. Unpack them.")
+        if unread := unread_corrections(self.folder):
+            notes.append(
+                f"Not read: {first_few(unread, 3)}. Corrections are labelme's or Label Studio's JSON, COCO, or 'CVAT "
+                "for images'. Unpack an archive first."
+            )
         if not any(samples[0].mask for samples in self.splits.values()):
             raise InputError("\n".join([f"{self.folder.root} has no labels yet.", *notes]))
-
-
-def _natural_order(file: str) -> list[list[str]]:
-    """So that round-10 comes after round-9, and review-2 after review."""
-    return [[word.zfill(12) if word.isdigit() else word for word in normalised_words(name)] for name in file.split("/")]

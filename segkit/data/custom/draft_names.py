@@ -30,7 +30,7 @@ class DraftName(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, image: ImageFacts, classes: np.ndarray, labels: LabelSpace) -> Self:
-        return cls(plain_stem(sample), image.content[:IMAGE_DIGITS], _hash_classes(classes, labels))
+        return cls(plain_stem(sample.id), image.content[:IMAGE_DIGITS], _hash_classes(classes, labels))
 
     @classmethod
     def parse(cls, path: str) -> Self | None:
@@ -47,15 +47,14 @@ class DraftName(NamedTuple):
         return _hash_classes(classes, labels) == self.classes_hash
 
 
-def plain_stem(sample: Sample) -> str:
+def plain_stem(sample_id: str) -> str:
     """Without the characters that tools replace on upload."""
-    return re.sub(r"[^\w-]+", "_", name_of(sample.id))[-LONGEST_STEM:]
+    return re.sub(r"[^\w-]+", "_", name_of(sample_id))[-LONGEST_STEM:]
 
 
 def _hash_classes(classes: np.ndarray, labels: LabelSpace) -> str:
     """By the classes' names, so that it outlasts a new class or a new order."""
     names = dict(enumerate(labels.names)) | {IGNORE: IGNORED_NAME}
     drawn = [index for index in np.flatnonzero(class_areas(classes)).tolist() if index != labels.background]
-    return digest(sorted(f"{names[index]} {hash_pixels(np.packbits(classes == index))}" for index in drawn))[
-        :CLASS_DIGITS
-    ]
+    of_each = [f"{names[index]} {hash_pixels(np.packbits(classes == index))}" for index in drawn]
+    return digest(sorted(of_each))[:CLASS_DIGITS]

@@ -1,7 +1,8 @@
 """Annotation files that add to a dataset's labels, whatever form those have: finding them, and reading them."""
 
 import mmap
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,12 +15,15 @@ from segkit.data.custom.draft_names import MARK, DraftName
 from segkit.data.custom.folder import Folder, name_of, split_suffix, stem_of
 from segkit.data.custom.formats.annotations import IGNORED_NAME, Annotation, ShapeDrawing, Style, drawn_names
 from segkit.data.custom.formats.known import FORMATS
+from segkit.data.custom.names import normalised_words
 from segkit.data.custom.pairs.documents import read_document
 from segkit.data.sample import Decoding, Sample
 from segkit.io.files import stamp
 from segkit.io.masks import MaskFile
 
 LAYOUTS = ("labelstudio", "labelme", "cvat", "coco")
+_OF_A_REVIEW = re.compile(r"review(-\d+)?\.(html|json)|labels\.json|config\.xml")
+"""What comes along when the whole output folder is copied."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,13 @@ class Exported:
     @classmethod
     def of(cls, path: Path, annotation: Annotation, layout: str, config: DataConfig) -> "Exported":
         names = drawn_names((shape.name for shape in annotation.shapes), path)
+        if not config.boxes and (marks := [shape.name for shape in annotation.shapes if not shape.is_outline]):
+            raise InputError(
+                f"{path} marks '{marks[0]}' in {annotation.image} with only a box, line or point. Draw its outline, "
+                "or set data.boxes to fill, ignore or skip."
+            )
         format = FORMATS[layout]
-        return cls(path, annotation, Style(format.title, names, format.overlap, config.boxes or "fill"))
+        return cls(path, annotation, Style(format.title, names, format.overlap, config.boxes))
 
     def draw(self, sample: Sample) -> MaskFile:
         """The tool was shown only the sample's own page or window, so the shapes cover just that."""
@@ -66,12 +75,20 @@ class Exported:
         return self.own_labels(labels, config).encode(self.draw(sample).pixels, self.path)
 
 
-def read_exports(folder: Folder, files: Sequence[str], config: DataConfig) -> Iterator[Exported]:
-    """Other files are passed over."""
-    for file in files:
+def read_exports(folder: Folder, config: DataConfig) -> Iterator[Exported]:
+    """The corrections, and what labelme has saved beside unlabelled images. The latest round comes last."""
+    beside_images = {f"{split_suffix(file)[0]}.json" for file in folder.unlabelled if not file.endswith(".json")}
+    for file in sorted([*folder.corrections, *beside_images.intersection(folder.unlabelled)], key=_natural_order):
         if layout := _layout_of(folder, file):
             for annotation in read_document(folder, layout, file).annotations:
                 yield Exported.of(folder.path(file), annotation, layout, config)
+
+
+def unread_corrections(folder: Folder) -> list[str]:
+    """Without pictures that have an export above them, which may be the images that it labels."""
+    exports = {file for file in folder.corrections if _layout_of(folder, file)}
+    explained = set(_below(exports, folder.photos_among(folder.corrections))) | exports
+    return [file for file in folder.corrections if file not in explained and not _OF_A_REVIEW.fullmatch(name_of(file))]
 
 
 def exports_of_drafts(folder: Folder) -> list[str]:
@@ -87,8 +104,12 @@ def exports_of_drafts(folder: Folder) -> list[str]:
             if None not in named:
                 exports.append(file)
                 drafts |= named
-    copies = [file for file in folder.pictures if DraftName.parse(split_suffix(file)[0]) in drafts]
-    return exports + copies
+    return exports + [file for file in _below(exports, folder.pictures) if DraftName.parse(file) in drafts]
+
+
+def _below(exports: Iterable[str], files: list[str]) -> list[str]:
+    folders = tuple({export.removesuffix(name_of(export)) for export in exports})
+    return [file for file in files if file.startswith(folders)]
 
 
 def _mentions_a_draft(path: Path) -> bool:
@@ -101,3 +122,8 @@ def _mentions_a_draft(path: Path) -> bool:
 def _layout_of(folder: Folder, file: str) -> str | None:
     formats = {layout: FORMATS[layout] for layout in LAYOUTS if file.lower().endswith(FORMATS[layout].suffix)}
     return next((layout for layout, format in formats.items() if format.recognises(folder.path(file))), None)
+
+
+def _natural_order(file: str) -> list[list[str]]:
+    """So that round-10 comes after round-9, and review-2 after review."""
+    return [[word.zfill(12) if word.isdigit() else word for word in normalised_words(name)] for name in file.split("/")]

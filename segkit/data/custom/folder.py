@@ -23,7 +23,6 @@ _KNOWN_SUFFIXES = {*PICTURE_SUFFIXES, *UNSUPPORTED_SUFFIXES, ".json", ".geojson"
 _RESULT_FOLDERS = ("masks", "overlays", "colors", "ids", "confidence")
 _UNLABELLED_FOLDER = re.compile(r"(^|/)unlabell?ed/", re.IGNORECASE)
 _CORRECTIONS_FOLDER = re.compile(r"^corrections/", re.IGNORECASE)
-REVIEW_PAGE, REVIEW_LISTS = "review.html", "review.json"
 _CLASS_LIST = re.compile(
     r"_?(class(es)?|labels?|categories)([ _-]?(names?|dict|map|list|colou?rs?|seg))*\.(txt|csv|tsv|names)|obj\.names"
 )
@@ -42,7 +41,7 @@ class Folder:
         start = len(os.path.join(root, ""))  # noqa: PTH118
         self._paths = {path.as_posix()[start:]: path for path in visible_files(root, self.unreadable.append)}
         files = self._without_results(list(self._paths))
-        self.corrections = _corrections_among(files, config) if sets_aside else []
+        self.corrections = _in_folder(_CORRECTIONS_FOLDER, files, config.masks) if sets_aside else []
         """The files that come back from an annotation tool."""
         self.unlabelled = self._unlabelled_among(files, config) if sets_aside else []
         """The files in folders of unlabelled images. These two are in none of the lists below."""
@@ -86,9 +85,7 @@ class Folder:
         return [file for file in pictures if not says_mask(normalised_words(name_of(folder_of(file))))]
 
     def _unlabelled_among(self, files: list[str], config: DataConfig) -> list[str]:
-        """A folder that `data.images` names holds labelled images, whatever it is called."""
-        is_named = _is_named(_UNLABELLED_FOLDER, config.images)
-        aside = [] if is_named else [file for file in files if _UNLABELLED_FOLDER.search(file)]
+        aside = _in_folder(_UNLABELLED_FOLDER, files, config.images)
         if config.unlabelled and self.root in config.unlabelled.parents:
             prefix = f"{config.unlabelled.relative_to(self.root).as_posix()}/"
             aside += [file for file in files if file.startswith(prefix)]
@@ -127,16 +124,10 @@ class Folder:
         return [file for file in files if not file.startswith(prefixes)]
 
 
-def _corrections_among(files: list[str], config: DataConfig) -> list[str]:
-    """What is in corrections/, and in an output folder of `segkit review`, where drafts may be edited in place."""
-    pages = [folder_of(file) for file in files if name_of(file) == REVIEW_PAGE]
-    reviews = tuple(f"{folder}/" for folder in pages if folder and f"{folder}/{REVIEW_LISTS}" in files)
-    is_named = _is_named(_CORRECTIONS_FOLDER, config.masks)
-    return [file for file in files if file.startswith(reviews) or (not is_named and _CORRECTIONS_FOLDER.search(file))]
-
-
-def _is_named(folder: re.Pattern[str], key: str | None) -> bool:
-    return any(folder.search(f"{pattern}/") for pattern in (key or "").split("|"))
+def _in_folder(folder: re.Pattern[str], files: list[str], key: str | None) -> list[str]:
+    """None if `data.images` or `data.masks` names the folder: it then holds the dataset, whatever it is called."""
+    is_named = any(folder.search(f"{pattern}/") for pattern in (key or "").split("|"))
+    return [] if is_named else [file for file in files if folder.search(file)]
 
 
 def _holds_the_labels(folder: str, folders: dict[str, list[str]]) -> bool:
