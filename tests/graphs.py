@@ -14,7 +14,7 @@ def small_network(bands, classes):
     """A convolution of stride 4, less its mean over the input. So its result depends on where a window ends."""
     weights = np.random.default_rng(0).normal(size=(classes, bands, 3, 3)).astype(np.float32)
     nodes = [
-        helper.make_node("Conv", ["image", "weights"], ["local"], strides=[4, 4], pads=[1, 1, 1, 1]),
+        helper.make_node("Conv", ["image", "weights"], ["local"], "conv", strides=[4, 4], pads=[1, 1, 1, 1]),
         helper.make_node("GlobalAveragePool", ["local"], ["mean"]),
         helper.make_node("Sub", ["local", "mean"], ["logits"]),
     ]

@@ -6,13 +6,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from generated import smooth_image
-from graphs import small_onnx
+from graphs import small_network, small_onnx
 from test_stored_formats import unpack
 
 import segkit
+from segkit.export.int8 import quantise
+from segkit.export.whole_path import with_whole_path
 from segkit.inference.networks import engines
 from segkit.inference.networks.onnx import CPU, CUDA, OnnxNetwork
 from segkit.inference.networks.openvino import OpenVinoNetwork
@@ -24,8 +27,17 @@ def model(tmp_path, monkeypatch):
     return small_onnx(tmp_path / "m.onnx", {"data": {"zoom": 1.2}})
 
 
-def test_openvino_is_used_where_it_is_installed_unless_another_is_asked_for(model, monkeypatch):
+def test_openvino_is_used_for_bf16_and_int8_unless_another_is_asked_for(model, monkeypatch):
     monkeypatch.setattr(engines.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(engines, "has_bf16", lambda: True)
+    assert type(segkit.load(model).network) is OpenVinoNetwork
+    assert type(segkit.load(model, precision="fp32").network) is OnnxNetwork
+
+    monkeypatch.setattr(engines, "has_bf16", lambda: False)
+    assert type(segkit.load(model).network) is OnnxNetwork
+    card = segkit.load(model).network.card
+    crops = iter([np.random.default_rng(0).random((1, 3, 16, 16), np.float32)])
+    onnx.save(with_whole_path(quantise(small_network(3, 5), card.spec, crops), card), model)
     assert type(segkit.load(model).network) is OpenVinoNetwork
     monkeypatch.setenv("SEGKIT_ENGINE", "onnxruntime")
     assert type(segkit.load(model).network) is OnnxNetwork

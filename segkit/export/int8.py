@@ -55,7 +55,7 @@ def quantise_and_compare(
     predictors = {"fp32": _predictor_for(with_whole_path(network, card))}
     training = spread(dataset.samples(config.data.train_split), CALIBRATION_IMAGES)
     say(f"Calibrating on {len(training)} training images.")
-    quantised = with_whole_path(_quantise(network, card.spec, _crops(training, predictors["fp32"])), card)
+    quantised = with_whole_path(quantise(network, card.spec, _crops(training, predictors["fp32"])), card)
     predictors["int8"] = _predictor_for(quantised)
 
     scored = spread(validation, SCORED_IMAGES)
@@ -75,7 +75,7 @@ def _predictor_for(whole: onnx.ModelProto) -> Predictor:
         return load(path, device="cpu", precision="fp32")
 
 
-def _quantise(network: onnx.ModelProto, spec: ModelSpec, crops: Iterator[np.ndarray]) -> onnx.ModelProto:
+def quantise(network: onnx.ModelProto, spec: ModelSpec, crops: Iterator[np.ndarray]) -> onnx.ModelProto:
     quantization = import_onnxruntime("onnxruntime.quantization")
     with tempfile.TemporaryDirectory() as scratch, quietly():
         onnx.save(network, path := Path(scratch, "network.onnx"))

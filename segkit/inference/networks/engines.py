@@ -1,4 +1,4 @@
-"""Which engine runs an ONNX file: ONNX Runtime on a GPU, or else OpenVINO if it is installed, or else ONNX Runtime."""
+"""Which engine runs an ONNX file: ONNX Runtime on a GPU, or else OpenVINO where it is faster, or else ONNX Runtime."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 from segkit.core.errors import InputError
 from segkit.inference.networks.onnx import OnnxNetwork, is_built_for_cuda
 from segkit.inference.networks.onnx_file import OnnxFile
-from segkit.inference.networks.openvino import PRECISIONS, OpenVinoNetwork
+from segkit.inference.networks.openvino import PRECISIONS, OpenVinoNetwork, has_bf16
 from segkit.runtime.console import say
 
 VARIABLE = "SEGKIT_ENGINE"
@@ -39,7 +39,7 @@ def open_graph(path: Path, device: str, precision: str) -> OnnxNetwork | OpenVin
         if needs_gpu:
             raise InputError(f"{problem}, or give --device cpu.")
         say(f"{problem}. Using the CPU.")
-    if engine == "openvino" or (engine == "auto" and _is_openvino_faster()):
+    if engine == "openvino" or (engine == "auto" and _is_openvino_faster(file, precision)):
         _require_precision(path, precision, *PRECISIONS)
         return OpenVinoNetwork(file, precision)
     _require_precision(path, precision, "fp32")
@@ -55,9 +55,11 @@ def _asked_engine() -> str:
     return engine
 
 
-def _is_openvino_faster() -> bool:
-    """It has been measured only on x86 processors."""
-    return platform.machine().lower() in ("x86_64", "amd64") and find_spec("openvino") is not None
+def _is_openvino_faster(file: OnnxFile, precision: str) -> bool:
+    """On x86 it is in int8 and in bf16, and not in float32. Other processors have not been measured."""
+    if platform.machine().lower() not in ("x86_64", "amd64") or not find_spec("openvino"):
+        return False
+    return file.is_int8 or (precision != "fp32" and has_bf16())
 
 
 def _gpu_number(device: str) -> int:

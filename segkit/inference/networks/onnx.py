@@ -51,8 +51,7 @@ def open_session(model: bytes, gpu: int | None = None) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
-    # The arena keeps what the largest image needed, and spinning threads would starve the work between two calls.
-    options.enable_cpu_mem_arena = False
+    # Spinning threads would starve the work between two calls.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4  # its errors arrive as exceptions
     providers: list[Any] = [CPU]

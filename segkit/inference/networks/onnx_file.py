@@ -36,7 +36,11 @@ message_type {
   field { name: "output" number: 12 type_name: "Value" label: LABEL_REPEATED }
   field { name: "value_info" number: 13 type_name: "Value" label: LABEL_REPEATED }
 }
-message_type { name: "Node" field { name: "name" number: 3 type: TYPE_STRING } }
+message_type {
+  name: "Node"
+  field { name: "name" number: 3 type: TYPE_STRING }
+  field { name: "op_type" number: 4 type: TYPE_STRING }
+}
 message_type { name: "Value" field { name: "name" number: 1 type: TYPE_STRING } }
 message_type {
   name: "Entry"
@@ -53,6 +57,7 @@ class OnnxFile:
     card: Card
     network: bytes
     """An ONNX model of its own, from fitted floats [B,bands,H,W] to logits [B,K,h,w]."""
+    is_int8: bool
 
     @classmethod
     def read(cls, path: Path) -> "OnnxFile":
@@ -62,7 +67,8 @@ class OnnxFile:
             raise not_whole(path, error) from None
         card = Card.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
         _keep_only_network(model.graph)
-        return cls(path, card, model.SerializeToString())
+        is_int8 = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+        return cls(path, card, model.SerializeToString(), is_int8)
 
 
 def not_whole(path: Path, error: Exception) -> InputError:

@@ -26,6 +26,11 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+@cache
+def has_bf16() -> bool:
+    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class OpenVinoNetwork:
     arrays = NumpyArrays()
     device = "cpu"
@@ -33,21 +38,19 @@ class OpenVinoNetwork:
     def __init__(self, file: OnnxFile, precision: str) -> None:
         self.card = file.card
         openvino = import_openvino()
-        core = openvino.Core()
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision == "bf16" and not has_bf16:
+        if precision == "bf16" and not has_bf16():
             raise InputError("This processor has no instructions for bf16. Drop --precision.")
-        self.precision = "bf16" if has_bf16 and precision != "fp32" else "fp32"
+        self.precision = "bf16" if has_bf16() and precision != "fp32" else "fp32"
         settings = {
             "INFERENCE_PRECISION_HINT": PRECISIONS[self.precision],
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_CPU_PINNING": False,  # torchrun's processes would all take the same cores
         }
-        # `core.read_model` would guess the format from the order of the first fields, and guess wrong.
+        # `Core.read_model` would guess the format from the order of the first fields, and guess wrong.
         reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
         try:
             model = reader.convert(reader.load(io.BytesIO(file.network)))
-            self._request = core.compile_model(model, "CPU", settings).create_infer_request()
+            self._request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
         except Exception as error:  # the reader has types of its own
             raise InputError(
                 f"OpenVINO cannot run {file.path} ({str(error).strip()[-200:]}). "
