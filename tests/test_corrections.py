@@ -174,7 +174,10 @@ def test_an_image_from_another_folder_needs_that_folder_or_its_copy(root, tmp_pa
         opened(root)
     assert list(new_masks(root, pool)) == [f"{tmp_path}/pool/a {n}.png" for n in range(2)]
     shutil.copytree(drafts / "images", root / "corrections/images")
-    assert len(new_masks(root)) == 2
+    dataset = opened(root)
+    write_drafts(root / "corrections/later", dataset.samples("train")[:1], lambda _: ringed() % 2, dataset.labels)
+    edit_in_labelme(root / "corrections/later")
+    assert [mask[25, 25] for mask in new_masks(root).values()] == [0, 2]  # the first has lost its island
 
 
 def test_what_cannot_be_read_is_named_and_other_files_among_the_unlabelled_are_no_labels(root):

@@ -45,8 +45,7 @@ class Originals:
 
     def _originals_of(self, draft: DraftName) -> list[Sample]:
         """Last comes the copy that the tool was given, which serves if the original has gone."""
-        copies = [file for file in self.folder.corrections if DraftName.parse(file) == draft]
-        candidates = [*self._by_stem[normalised(draft.stem)], *samples_without_masks(self.folder, copies)]
+        candidates = [*self._by_stem[normalised(draft.stem)], *self._copies[draft.image_hash]]
         facts = zip(candidates, self.inspector.images(candidates), strict=True)
         return [sample for sample, image in facts if isinstance(image, ImageFacts) and draft.is_of(image)]
 
@@ -76,6 +75,15 @@ class Originals:
             if sample.mask or split == UNLABELLED_SPLIT
         ]
         return listed + parts_of_unlabelled(whole, self.config, self.inspector)
+
+    @cached_property
+    def _copies(self) -> dict[str, list[Sample]]:
+        """By the image's hash alone, so that the drafts of every round lead to the same copy."""
+        copies = defaultdict(list)
+        for sample in samples_without_masks(self.folder, self.folder.corrections):
+            if draft := DraftName.parse(sample.image.name):
+                copies[draft.image_hash].append(sample)
+        return copies
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Sample]]:
