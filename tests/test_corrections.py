@@ -121,6 +121,9 @@ def test_drafts_as_they_were_written_are_no_labels_wherever_they_lie(root):
     dataset = opened(root)
     assert len(dataset.samples("train")) == 3
     assert any("unchanged drafts" in note and "a_0.draft-" in note for note in dataset.notes)
+    edit_in_labelme(root / "train/drafts")
+    (note,) = [note for note in opened(root).notes if "unchanged drafts" in note]
+    assert [f"a_{n}.draft-" in note for n in range(3)] == [False, False, True]
 
 
 def test_nor_is_one_that_was_filed_as_an_image_with_its_png(root):

@@ -71,14 +71,18 @@ class Corrector:
     def _corrected_samples(self) -> dict[str, Sample]:
         """By their keys."""
         corrected: dict[str, Sample] = {}
+        taken = set()
         for exported in read_exports(self.folder, self.config):
             if not self._is_a_persons_work(exported):
                 self.uncorrected.append(exported.annotation.image)
                 continue
+            taken.add(stem_of(exported.annotation.image))
             sample = self._originals.image_of(exported)
             if (earlier := corrected.get(sample.key)) and earlier.mask != exported.path:
                 self.folder.notes.append(f"{exported.path} counts for {sample.key}, and {earlier.mask} does not.")
             corrected[sample.key] = exported.laid_over(sample, self.labels, self.config)
+        # Each draft is there for three tools, and is corrected in one.
+        self.uncorrected = [name for name in self.uncorrected if stem_of(name) not in taken]
         return corrected
 
     def _is_a_persons_work(self, exported: Exported) -> bool:
