@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SECONDS_BETWEEN_LOOKS = 0.1
+SECONDS_TO_UNWIND = 5
+"""After this it is raised again. Python drops an exception that arrives in a finaliser."""
 
 
 class OutOfTime(BaseException):
@@ -16,17 +18,16 @@ class OutOfTime(BaseException):
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Raise OutOfTime in this thread. It counts the process's CPU time, so that a busy machine changes nothing."""
-    deadline = time.process_time() + seconds
     thread = ctypes.c_ulong(threading.get_ident())
     finished = threading.Event()
 
-    def watch() -> None:
+    def watch(deadline: float) -> None:
         while not finished.wait(SECONDS_BETWEEN_LOOKS):
             if time.process_time() > deadline:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(OutOfTime))
-                return
+                deadline += SECONDS_TO_UNWIND
 
-    watcher = threading.Thread(target=watch, daemon=True)
+    watcher = threading.Thread(target=watch, args=[time.process_time() + seconds], daemon=True)
     watcher.start()
     try:
         yield
