@@ -59,7 +59,9 @@ def _is_openvino_faster(file: OnnxFile, precision: str) -> bool:
     """On x86 it is in int8 and in bf16, and not in float32. Other processors have not been measured."""
     if platform.machine().lower() not in ("x86_64", "amd64") or not find_spec("openvino"):
         return False
-    return file.is_int8 or (precision != "fp32" and has_bf16())
+    if "DynamicQuantizeLinear" in file.operators:  # a transformer in int8, which it runs slower than in float32
+        return False
+    return "QuantizeLinear" in file.operators or (precision != "fp32" and has_bf16())
 
 
 def _gpu_number(device: str) -> int:

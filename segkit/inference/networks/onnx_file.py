@@ -57,7 +57,8 @@ class OnnxFile:
     card: Card
     network: bytes
     """An ONNX model of its own, from fitted floats [B,bands,H,W] to logits [B,K,h,w]."""
-    is_int8: bool
+    operators: frozenset[str]
+    """The kinds of node that the network has."""
 
     @classmethod
     def read(cls, path: Path) -> "OnnxFile":
@@ -67,8 +68,8 @@ class OnnxFile:
             raise not_whole(path, error) from None
         card = Card.from_metadata({entry.key: entry.value for entry in model.metadata_props}, path)
         _keep_only_network(model.graph)
-        is_int8 = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
-        return cls(path, card, model.SerializeToString(), is_int8)
+        operators = frozenset(node.op_type for node in model.graph.node)
+        return cls(path, card, model.SerializeToString(), operators)
 
 
 def not_whole(path: Path, error: Exception) -> InputError:
