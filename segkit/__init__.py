@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from segkit.models.acceleration import accelerate
     from segkit.models.blocks import register_block
     from segkit.models.own import register_model
+    from segkit.serving import serve
     from segkit.training import train
     from segkit.training.ablation import ablate
+    from segkit.training.folds import cross_validate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "ablate",
     "accelerate",
     "build_model",
+    "cross_validate",
     "evaluate",
     "export_onnx",
     "load",
@@ -32,6 +35,7 @@ __all__ = [
     "read_video",
     "register_block",
     "register_model",
+    "serve",
     "train",
 ]
 
@@ -40,6 +44,7 @@ _HOMES = {
     "ablate": "training.ablation",
     "accelerate": "models.acceleration",
     "build_model": "models",
+    "cross_validate": "training.folds",
     "evaluate": "evaluation",
     "export_onnx": "export",
     "load": "inference",
@@ -48,6 +53,7 @@ _HOMES = {
     "read_video": "io.frames",
     "register_block": "models.blocks",
     "register_model": "models.own",
+    "serve": "serving",
     "train": "training",
 }
 
