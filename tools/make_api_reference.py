@@ -19,7 +19,7 @@ RESULTS = [
     ("segkit.views.attention", "Attention"),
 ]
 """What the public functions return. Users do not construct these."""
-INTERNAL_METHODS = {"is_too_large", "start_constant", "test_size"}
+INTERNAL_METHODS = {"classes_of_batch", "is_too_large", "start_constant", "test_size"}
 """Other modules of segkit call these, but users have no need to."""
 
 INTRODUCTION = """\

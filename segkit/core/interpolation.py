@@ -52,14 +52,6 @@ class Taps(NamedTuple):
         used = self.sources[self.weights != 0]
         return slice(int(used.min()), int(used.max()) + 1)
 
-    def sparse(self) -> Any:
-        """As SciPy's sparse float32 matrix [outputs, inputs]."""
-        from scipy.sparse import csr_array  # slow to import, and seldom needed
-
-        taps, outputs = self.weights.nonzero()
-        inputs = self.sources[taps, outputs]
-        return csr_array((self.weights[taps, outputs].astype(np.float32), (outputs, inputs)))
-
     def block(self, outputs: slice) -> tuple[slice, np.ndarray]:
         """The inputs that these outputs draw on, and the [inputs, outputs] matrix between them."""
         taps, columns = self.weights[:, outputs].nonzero()

@@ -4,12 +4,13 @@ import unicodedata
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 from PIL import ImageFont
 
 
 def can_draw(text: str) -> bool:
-    return _font_file(text) is not None
+    return text.isascii() or _font_file(text) is not None
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
@@ -17,21 +18,23 @@ def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
 
 
 @lru_cache
-def _load(file: Path, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, size)
+def _load(file: Path | None, size: int) -> ImageFont.FreeTypeFont:
+    """With no file, Pillow's own font."""
+    return ImageFont.truetype(file, size) if file else cast(ImageFont.FreeTypeFont, ImageFont.load_default(size))
 
 
 @cache
-def _bundled_font() -> Path:
-    # matplotlib's font has far more scripts than Pillow's own. Finding it does not import matplotlib.
-    package = Path(getattr(find_spec("matplotlib"), "origin", "")).parent
-    return package / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+def _bundled_font() -> Path | None:
+    """matplotlib's, which has far more scripts than Pillow's own. The light install has no matplotlib."""
+    package = find_spec("matplotlib")  # which does not import it
+    return Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf" if package and package.origin else None
 
 
 @lru_cache(maxsize=1024)
 def _font_file(text: str) -> Path | None:
-    if text.isascii() or _has_glyphs(_bundled_font(), text):
-        return _bundled_font()
+    bundled = _bundled_font()
+    if not bundled or text.isascii() or _has_glyphs(bundled, text):
+        return bundled
     return next((file for file in _system_fonts() if _has_glyphs(file, text)), None)
 
 
