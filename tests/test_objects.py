@@ -24,6 +24,7 @@ from segkit.core.labels import LabelSpace
 from segkit.data.dataset import open_dataset
 from segkit.inference.objects import shapes
 from segkit.inference.objects.regions import find_regions, mean_values
+from segkit.inference.objects.specks import remove_specks
 from segkit.models.weights import save_weights
 
 NAMES = ["background", "=crack", "stain"]
@@ -162,7 +163,26 @@ def test_the_table_follows_the_masks_and_edited_files_are_kept(predict, tmp_path
     assert (out / "shapes/1.txt").read_text() == "mine"
     assert len((out / "shapes/0.txt").read_text().splitlines()) == 1
     assert "0.png,1,stain,40,30,10,4,10,32.0,15.0,\n" in (out / "objects.csv").read_text()
-    assert "Give one of those too" in predict("--min-area", 5, status=2)
+
+
+def test_min_area_clears_the_mask_of_small_objects_and_of_nothing_else(predict, tmp_path):
+    write_images(tmp_path, 1)
+    predict()
+    before = read(tmp_path / "out/masks/0.png")
+    predict("--min-area", 60)
+    after = read(tmp_path / "out/masks/0.png")
+    is_speck = np.any([pixels for _, pixels in labelled(before) if pixels.sum() < 60], axis=0)
+    assert is_speck.any() and np.array_equal(after != before, is_speck)
+
+
+def test_a_speck_takes_the_class_around_it():
+    expected = np.zeros((12, 20), np.uint8)
+    expected[:, 10:] = 1
+    expected[5, 12], expected[0] = 0, 255
+    mask = expected.copy()
+    mask[3:5, 3] = mask[8, 16:18] = mask[1, 5] = 2
+    remove_specks(mask, LabelSpace.of(NAMES), 3)
+    assert np.array_equal(mask, expected)
 
 
 def test_a_scenes_objects_are_whole_and_in_metres(predict, tmp_path):

@@ -100,7 +100,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     add("--areas", choices=["csv", "json"], help="also write the pixels of each class in each image or frame")
     add("--objects", choices=["csv", "json"], help="also write each region's class, area, box, centre and confidence")
     add("--shapes", choices=["geojson", "coco", "labelme", "yolo"], help="also write the regions' outlines to shapes/")
-    add("--min-area", metavar="N", type=int, help="leave regions of fewer pixels out of --objects and --shapes")
+    add("--min-area", metavar="N", type=int, help="remove objects of fewer pixels")
 
     add = command(
         "check", "read every file of a dataset, and report all problems", "recipe", "overrides", "--data", "--json"

@@ -61,6 +61,8 @@ def predict_folder(
 
     def plan() -> tuple[str, list[Job]]:
         hashes = [memo.recall("hash", path, partial(digest_file, path)) for path in model_files]
+        if predictor.min_area > 1:
+            hashes.append(f"min_area={predictor.min_area}")
         settings_hash = digest([__version__, *hashes, str(predictor.protocol), predictor.network.precision])
         return settings_hash, Planner(out, kinds, has_frame_masks, settings_hash, memo).plan(images)
 
@@ -72,6 +74,8 @@ def predict_folder(
         if distributed.rank() > 0:  # the first process writes the tables, and tells the outcome
             return Outcome()
         outcome = _summarise(jobs)
+        if predictor.min_area > 1 and any(job.medium is Medium.SCENE for job in jobs):
+            outcome.notes.append("A GeoTIFF's mask keeps its small objects. Only --objects and --shapes lose them.")
 
         current = {output.path for job in jobs for output in job.up_to_date()}
         input_paths = {path_from(out, image) for image in images}

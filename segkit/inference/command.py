@@ -48,7 +48,7 @@ def predict(
         areas: Also write the pixels of each class in each image or frame, in this format.
         objects: Also write a table of the connected regions, in this format. It implies `confidence`.
         shapes: Also write their outlines to `shapes/`, in this format.
-        min_area: Leave regions of fewer pixels out of `objects` and `shapes`.
+        min_area: Remove objects of fewer pixels. A GeoTIFF loses them only in `objects` and `shapes`.
         plugins: Your files that define parts of the model. They are not run, but a change to one outdates the results.
         **options: As for `load`, such as `device` and `flip`.
 
@@ -74,6 +74,7 @@ def predict(
     with distributed.process_group("cpu"):  # the processes exchange only lists of files
         model_file = locate_on_each_machine(model)
         predictor = load(model_file, **options)
+        predictor.min_area = request.min_area
         model_files = [model_file, *map(Path, plugins)]
         outcome = predict_folder(predictor, model_files, found.images, folder, kinds, has_frame_masks, areas, request)
     if not speaks():

@@ -17,6 +17,7 @@ from segkit.core.spec import ModelSpec
 from segkit.inference.attention_maps import attention_at
 from segkit.inference.batching import in_batches
 from segkit.inference.networks import Array, Network
+from segkit.inference.objects.specks import remove_specks
 from segkit.inference.opening import FittedSource, name_of, open_pages
 from segkit.inference.rescaling import Rescale, choose_rescale, is_much_larger
 from segkit.inference.tiling import Input, View, Windows, panels
@@ -51,6 +52,7 @@ class Predictor:
         spec.require_usable_threshold()
         self.network, self.spec = network, spec
         self.labels, self.protocol = spec.labels, applied_protocol(spec)
+        self.min_area = 1  # smaller objects are removed from each mask that is made whole, so not by `run`
         self._said: set[str] = set()
         if spec.protocol.flip and spec.sided:
             say("This model tells classes by their side, so mirrored images are not averaged in.")
@@ -185,6 +187,9 @@ class Predictor:
     ) -> list[np.ndarray]:
         masks = [np.empty(source.shape, np.uint8) for source in sources]
         self._write(sources, rescale, [ArraySink(mask) for mask in masks], confidences)
+        if self.min_area > 1:
+            for mask in masks:
+                remove_specks(mask, self.labels, self.min_area)
         return masks
 
     def _write(

@@ -43,8 +43,6 @@ class ObjectRequest:
         earlier = cls._recorded_in(out)
         if min_area is None:
             min_area = 1 if objects or shapes else earlier.min_area
-        elif not (objects or shapes):
-            raise InputError("--min-area leaves small objects out of --objects and --shapes. Give one of those too.")
         elif min_area < 0:
             raise InputError(f"--min-area is {min_area}. Give a number of pixels, such as 20.")
         return cls(
