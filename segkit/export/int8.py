@@ -93,9 +93,23 @@ def quantise(network: onnx.ModelProto, spec: ModelSpec, crops: Iterator[np.ndarr
         )
         if is_plain_vit(spec.architecture.encoder):
             # A transformer's activations have rare, large values, so their range is taken anew from each image.
-            linear = ["MatMul"]
-            quantization.quantize_dynamic(path, path, op_types_to_quantize=linear, per_channel=True, reduce_range=True)
+            quantization.quantize_dynamic(
+                path,
+                path,
+                op_types_to_quantize=["MatMul"],
+                nodes_to_exclude=_narrowing_layers(network.graph),
+                per_channel=True,
+                reduce_range=True,
+            )
         return onnx.load(path)
+
+
+def _narrowing_layers(graph: onnx.GraphProto) -> list[str]:
+    """The second layer of each MLP. A few of its inputs are so large that 8 bits would leave nothing of the rest."""
+    narrowing = {
+        tensor.name for tensor in graph.initializer if len(tensor.dims) == 2 and tensor.dims[0] > tensor.dims[1]
+    }
+    return [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in narrowing]
 
 
 def _convolutional_nodes(graph: onnx.GraphProto, bands: Bands) -> list[str]:
