@@ -37,7 +37,7 @@ def pictures_of_suspect(sample: Sample, examiner: Examiner, by_probe: bool) -> P
         opinion = F.interpolate(examiner.second_opinion(seen)[None], size, mode="bilinear")[0].numpy()
     else:
         opinion = _small_probabilities(viewer, seen, size)
-    mask, expected = resize_mask(seen.classes, size), opinion.argmax(0).astype(np.uint8)
+    mask, expected = resize_mask(sample.read_classes(viewer.labels), size), opinion.argmax(0).astype(np.uint8)
     is_labelled = mask != IGNORE
     of_mask = np.take_along_axis(opinion, (mask * is_labelled)[None], 0)[0]
     panels = {

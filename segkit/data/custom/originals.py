@@ -33,8 +33,8 @@ class Originals:
         found = self._originals_of(draft) if draft else self._images_named(stated, exported.path)
         if not found:
             raise InputError(
-                f"{exported.path} labels {name_of(stated)}, which is no image of {self.folder.root}. Put the image in "
-                "its unlabelled/ folder, or give the folder that holds it with data.unlabelled."
+                f"{exported.path} labels {name_of(stated)}, which is no image of {self.folder.root}. Put the image "
+                "beside that file, or give the folder that holds it with data.unlabelled."
             )
         if len(found) > 1 and not draft:
             raise InputError(
