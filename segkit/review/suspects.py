@@ -48,11 +48,15 @@ def suspicions(evidence: Sequence[Evidence], is_learnt: Sequence[bool], names: S
     scores = np.array([_z_scores(np.array(test.measures), np.array(is_learnt), test.least_spread) for test in tests])
     found = []
     for index, own in enumerate(scores.T):
+        score = float(own.max())
+        if score < STANDS_OUT:
+            found.append(Suspicion(score, "The mask does not stand out.", tests[own.argmax()].by_probe))
+            continue
         # A test that names the mistake comes before one that only finds it.
-        telling = np.flatnonzero(own >= min(max(STANDS_OUT, own.max() / 3), own.max()))
+        telling = np.flatnonzero(own >= max(STANDS_OUT, score / 3))
         test = tests[telling[0]]
         reason = test.reasons if isinstance(test.reasons, str) else test.reasons[index]
-        found.append(Suspicion(float(own.max()), reason, test.by_probe))
+        found.append(Suspicion(score, reason, test.by_probe))
     return found
 
 
@@ -108,7 +112,7 @@ def _mistaken_classes(
         margins = likeness.max(1) - likeness[np.arange(len(areas)), one.classes]
         margins *= areas / max(areas.sum(), usually_drawn)
         if not margins.any():
-            yield 0.0, "Nothing stands out."
+            yield 0.0, ""
             continue
         worst = margins.argmax()
         stated, seeming = names[one.classes[worst]], names[likeness[worst].argmax()]
