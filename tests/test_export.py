@@ -13,8 +13,13 @@ from timm.layers import Conv2dSame
 from timm.layers.pool2d_same import MaxPool2dSame
 
 import segkit
+from segkit.config import ModelConfig
+from segkit.core.labels import LabelSpace
+from segkit.core.spec import ModelSpec
 from segkit.export import export_onnx
 from segkit.export.check import check_whole_path, generated_images
+from segkit.export.int8 import quantise
+from segkit.inference.networks.onnx import import_onnxruntime
 from segkit.models.baselines import replace_pyramid_pooling
 
 
@@ -102,3 +107,25 @@ def test_int8_reports_what_evaluate_finds_and_cannot_saturate(demo, tmp_path):
     largest = [np.abs(tensor.astype(int)).max() for tensor in tensors if tensor.dtype == np.int8 and tensor.ndim == 4]
     assert len(largest) > 10
     assert max(largest) <= 64
+
+
+def test_int8_keeps_a_transformers_small_activations_beside_its_huge_ones():
+    rng = np.random.default_rng(0)
+    shapes = {"stem": (8, 3, 3, 3), "widen": (8, 32), "narrow": (32, 8)}
+    weights = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    weights["widen"][:, 0] *= 1000
+    weights["narrow"][0] = 0
+    network = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        mlp (float[1,3,10,10] image) => (float[1,8,8,8] logits) {
+            [stem] tokens = Conv(image, stem)
+            [widen] hidden = MatMul(tokens, widen)
+            [narrow] logits = MatMul(hidden, narrow)
+        }""")
+    network.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in weights.items())
+    spec = ModelSpec(architecture=ModelConfig(encoder="vit_small_patch14_dinov2"), labels=LabelSpace.of(["a", "b"]))
+    image = rng.random((1, 3, 10, 10), np.float32)
+    quantised = quantise(network, spec, iter([image]))
+    assert "MatMulInteger" in [node.op_type for node in quantised.graph.node]
+    sessions = (import_onnxruntime().InferenceSession(graph.SerializeToString()) for graph in (network, quantised))
+    expected, actual = (session.run(None, {"image": image})[0] for session in sessions)
+    assert np.abs(actual - expected).mean() < 0.05 * expected.std()
