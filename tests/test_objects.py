@@ -128,7 +128,7 @@ def assert_read_back_as_the_masks(tmp_path, count):
         assert np.array_equal(found, np.array(NAMES)[read(tmp_path / "out/masks" / sample.image.name)])
 
 
-@pytest.mark.parametrize("file_format", ["coco", "labelme", "yolo"])
+@pytest.mark.parametrize("file_format", ["coco", "labelme", "yolo", "geojson"])
 def test_shapes_are_read_back_as_the_masks(predict, tmp_path, file_format):
     write_images(tmp_path)
     predict()

@@ -12,7 +12,7 @@ from segkit.data.custom.pairs.by_patterns import paired_by_patterns
 from segkit.data.custom.pairs.documents import read_document, split_of_document
 from segkit.data.custom.pairs.item import Item
 from segkit.data.custom.pairs.label_sets import files_of_layout, selected_by
-from segkit.data.custom.pairs.maps import describe_apart, georeferenced_photos, map_grid, shapes_in
+from segkit.data.custom.pairs.maps import describe_apart, georeferenced_photos, grid_under, map_grid, shapes_in
 from segkit.data.custom.pairs.properties import with_class
 
 
@@ -33,7 +33,8 @@ def _by_name(folder: Folder, config: DataConfig) -> Iterator[Item]:
         for annotation in item.annotations:
             in_map_coordinates, annotation.shapes = annotation.shapes, []
             try:
-                annotation.shapes = MapShapes(in_map_coordinates).over(map_grid(folder, item.image))
+                grid = grid_under(in_map_coordinates, folder, item.image)
+                annotation.shapes = MapShapes(in_map_coordinates).over(grid)
                 if in_map_coordinates and not annotation.shapes:
                     annotation.error = describe_apart(folder, in_map_coordinates, item.image)
             except InputError as error:

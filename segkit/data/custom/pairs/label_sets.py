@@ -12,7 +12,7 @@ from segkit.data.custom.folder import Folder, folder_of, name_of, split_suffix, 
 from segkit.data.custom.formats.known import FORMATS
 from segkit.data.custom.names import normalised, normalised_words, says_derived
 from segkit.data.custom.pairs.documents import ImageLocator, images_by_task, is_brush_file, read_brushes, read_document
-from segkit.data.custom.pairs.maps import describe_apart, georeferenced_photos, images_under, shapes_in
+from segkit.data.custom.pairs.maps import are_in_pixels, describe_apart, georeferenced_photos, images_under, shapes_in
 from segkit.data.custom.pairs.patterns import SEPARATOR, Pattern, escape, is_pattern
 from segkit.data.custom.pairs.search import Found, PairFilter, distinct_words, find_rules
 from segkit.data.custom.traits import evenly_spaced
@@ -169,10 +169,17 @@ def _files_beside(folder: Folder, config: DataConfig, layout: str, images: list[
 
 def _maps(folder: Folder, config: DataConfig, images: list[str]) -> list[LabelSet]:
     """GeoJSON files are paired by their names where each image has its own, and otherwise by where their shapes lie."""
-    files = files_of_layout(folder, config, "geojson") if config.georeferenced is not False else []
-    images = georeferenced_photos(folder, images) if files else []
-    if not images:
-        return []
+    files = files_of_layout(folder, config, "geojson")
+    placed = georeferenced_photos(folder, images) if files and config.georeferenced is not False else []
+    if not placed:  # plain images, whose shapes can only be in pixels
+        photos = [file for file in images if not folder.traits(file).is_mask] if files else []
+        named = _files_beside(folder, config, "geojson", photos)
+        return [
+            found
+            for found in named
+            if any(are_in_pixels(shapes_in(folder, file), folder, image) for image, file in found.pairs)
+        ]
+    images = placed
     by_name = [found for found in _files_beside(folder, config, "geojson", images) if len(found.image_files) > 1]
     if by_name:
         return by_name

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from segkit.core.errors import InputError
 from segkit.data.custom.folder import Folder, folder_of
 from segkit.data.custom.formats.map_drawing import MapShapes
@@ -10,8 +12,9 @@ from segkit.data.custom.formats.shapes import Shape
 from segkit.data.custom.names import normalised_words, says_image, says_mask
 from segkit.data.custom.pairs.documents import read_document
 from segkit.data.custom.traits import evenly_spaced
-from segkit.io.geotiff import Grid, is_georeferenced
+from segkit.io.geotiff import Grid, import_rasterio, is_georeferenced
 from segkit.io.ground import bounds_of, grid_of
+from segkit.io.images import upright_size
 
 SAMPLED_FILES = 32
 
@@ -43,6 +46,23 @@ def shapes_in(folder: Folder, file: str) -> list[Shape]:
 def images_under(folder: Folder, file: str, images: Sequence[str]) -> list[str]:
     on_map = MapShapes(shapes_in(folder, file))
     return [image for image in images if on_map.over(map_grid(folder, image))]
+
+
+def are_in_pixels(shapes: Sequence[Shape], folder: Folder, image: str) -> bool:
+    """An image spans far less than one degree, and projected coordinates lie far outside its pixels."""
+    on_image = MapShapes(shapes).over(_pixel_grid(folder, image))
+    return any(np.ptp(shape.geometry.rings[0], axis=0).min() >= 1 for shape in on_image)
+
+
+def grid_under(shapes: Sequence[Shape], folder: Folder, image: str) -> Grid:
+    """For shapes that are paired with the image by name. On a plain image they may be in pixels."""
+    if not is_georeferenced(folder.path(image)) and (not shapes or are_in_pixels(shapes, folder, image)):
+        return _pixel_grid(folder, image)
+    return map_grid(folder, image)
+
+
+def _pixel_grid(folder: Folder, image: str) -> Grid:
+    return Grid(upright_size(folder.path(image)), transform=import_rasterio().Affine.identity())
 
 
 def map_grid(folder: Folder, image: str) -> Grid:

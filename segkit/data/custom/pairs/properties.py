@@ -41,6 +41,8 @@ def propose_class_property(figures_by_image: Sequence[Sequence[Figure]], source:
     names = dict.fromkeys(name for feature in features for name in feature.properties)
     columns = {name: [_as_name(feature.properties.get(name)) for feature in features] for name in names}
     columns = {name: column for name, column in columns.items() if _could_be_classes(name, column)}
+    if _is_text(columns.get("class", [])):  # beside it, numbers are measurements, as in what `predict` writes
+        columns = {name: column for name, column in columns.items() if _is_text(column) or _says_class(name)}
     if _are_layers(figures_by_image):
         columns[BY_FILE] = [feature.file.stem for feature in features]
     candidates = _without_synonyms(columns)

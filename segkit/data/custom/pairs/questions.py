@@ -11,7 +11,7 @@ from segkit.data.custom.pairs.listing import Listing
 from segkit.data.custom.pairs.properties import check_class_property, propose_class_property
 from segkit.data.custom.scene_size import LARGE_SIDE
 from segkit.data.custom.traits import evenly_spaced
-from segkit.io.ground import grid_of
+from segkit.io.images import upright_size
 from segkit.io.windows import Window
 
 SAMPLED_IMAGES = 12
@@ -47,7 +47,7 @@ def _ask_about_labelled_area(listing: Listing) -> None:
         shapes = annotations[-1].shapes
         if len(shapes) < MANY_SHAPES:
             continue
-        scene = Window.whole(grid_of(image).shape)
+        scene = Window.whole(upright_size(image))
         share = extent_of(shapes).shared_with(scene).area / scene.area
         if max(scene.size) > LARGE_SIDE and share < SMALL_PART:
             readings = [
