@@ -32,6 +32,7 @@ loss:
   class_balance: auto
   dice: 1
 test:
+  scales: auto
   tile: auto
   window: auto
   stride: auto

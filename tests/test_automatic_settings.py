@@ -84,6 +84,8 @@ def test_thin_masks_get_a_resnet_at_full_size_and_others_a_transformer(tmp_path)
     assert "dinov2" in solid.model.encoder
     assert (solid.model.detail, solid.train.frozen_blocks) == (True, 6)
     assert solid.data.zoom < 1 <= thin.data.zoom
+    assert thin.test.scales == (1,)
+    assert solid.test.scales[0] * solid.data.zoom == pytest.approx(1, abs=0.01)
 
 
 def test_a_transformer_sees_large_images_in_windows(tmp_path):

@@ -286,6 +286,6 @@ What the files hold is compared by a fingerprint.
 AUTO_KEYS = (
     *("model.encoder", "model.head", "model.output_stride", "model.detail", "model.width"),
     *("data.zoom", "augment.turn", "loss.class_balance", "train.frozen_blocks", "train.held_out_share"),
-    *("test.tile", "test.window", "test.stride"),
+    *("test.scales", "test.tile", "test.window", "test.stride"),
     *("train.steps", "train.batch_size", "train.crop", "train.validate_every", "train.checkpoint_every"),
 )

@@ -73,6 +73,8 @@ KEPT_IOU = 0.94
 SHORTEST_LONG_SIDE = 320
 ZOOM_RANGE = (0.25, 2)
 ZOOM_LIKE_ONE = 0.1
+LARGEST_TEST_SCALE = 1.4
+"""Within the scales that `custom` trains at."""
 WHOLE_UP_TO = 2
 WINDOW = 1.6
 """Both in crops. A transformer sees a larger image in windows."""
@@ -167,9 +169,17 @@ class _Picker:
         seen = fit_inside(self.typical_size, self.config.test.fit, zoom)
         self.pick("train.crop", self._crop(seen))
         self.pick("test.tile", [min(max(side, 256), 1024) for side in seen])
-        self._pick_windows(seen)
+        scales = self.pick("test.scales", [self._test_scale(zoom)])
+        self._pick_windows(fit_inside(seen, None, max(scales)))
         augment = self.config.augment
         self.pick("augment.turn", augment.flip and not augment.sided and not self.geometry.has_up)
+
+    def _test_scale(self, zoom: float) -> float:
+        """A transformer's tokens are coarse, and prediction can afford some of the detail that training left out."""
+        is_shrunk = zoom < 1 and "data.zoom" in self.picked
+        if not (is_shrunk and is_plain_vit(self.value("model.encoder"))):
+            return 1
+        return round(min(1 / zoom, LARGEST_TEST_SCALE), 2)
 
     def _pick_windows(self, seen: Size) -> None:
         """A transformer stretches its position embedding over its input, and is lost far from the size of its crops."""
