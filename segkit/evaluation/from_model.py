@@ -19,7 +19,7 @@ from segkit.evaluation.curve import count_levels
 from segkit.evaluation.folds import across_folds, held_out_by, without_learnt
 from segkit.evaluation.saved_masks import Submission
 from segkit.evaluation.scores import Scores, summarise
-from segkit.evaluation.split import Folder, config_for_data, open_split, require_same_model
+from segkit.evaluation.split import Folder, config_for_data, open_split, require_same_class_count, require_same_model
 from segkit.evaluation.tally import Tally
 from segkit.inference.loading import ModelLike, OpenModel, open_model, with_protocol
 from segkit.inference.predictor import Predictor
@@ -67,11 +67,7 @@ def evaluate(
         overrides |= {f"test.{key}": value for key, value in protocol.items()}
     with distributed.process_group(opened.network.device):
         config, dataset, split = _open_data(opened, overrides, data, split)
-        if len(dataset.labels) != len(card.spec.labels):
-            raise InputError(
-                f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
-                "Give the data that it was trained on, or list its classes in data.classes."
-            )
+        require_same_class_count(card, dataset)
         samples = dataset.samples(split)
         if card.has_learnt_from(dataset.held_out) and samples == dataset.samples(config.data.val_split):
             if opened.folds:

@@ -69,3 +69,11 @@ def require_same_model(stored: Config, config: Config) -> Config:
         if not key.startswith(("data.", "test.")):
             raise InputError(f"{key} cannot change once a model is trained. Override only data.* and test.* keys.")
     return config
+
+
+def require_same_class_count(card: Card, dataset: Dataset) -> None:
+    if len(dataset.labels) != len(card.spec.labels):
+        raise InputError(
+            f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
+            "Give the data that it was trained on, or list its classes in data.classes."
+        )

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from segkit.config import Config
 from segkit.config.recipes import Overrides
-from segkit.core.errors import InputError
 from segkit.data.check import check_dataset
 from segkit.data.dataset import Dataset, data_root, open_dataset
 from segkit.data.sample import Sample
 from segkit.data.unlabelled import usable_unlabelled
-from segkit.evaluation.split import config_for_data
+from segkit.evaluation.split import config_for_data, require_same_class_count
 from segkit.inference.loading import ModelLike, open_model
 from segkit.inference.predictor import Predictor
 from segkit.review.evidence import Evidence, Examiner
@@ -73,11 +72,7 @@ def open_subject(
     dataset = open_dataset(config.data, trained if opened.knows_its_classes else None)
     for note in [*dataset.notes, *dataset.passed_over]:
         say(note)
-    if len(dataset.labels) != len(card.spec.labels):
-        raise InputError(
-            f"The model has outputs for {len(card.spec.labels)} classes, and the data has {len(dataset.labels)}. "
-            "Give the data that it was trained on, or list its classes in data.classes."
-        )
+    require_same_class_count(card, dataset)
     splits = [split for split in dict.fromkeys(dataset.splits()) if dataset.samples_or_none(split)]
     check_dataset(dataset, splits, needed=splits).raise_errors()
 
