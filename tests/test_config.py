@@ -105,7 +105,7 @@ def test_a_mistyped_recipe_gets_the_nearest(cli):
 
 
 def test_every_shipped_recipe_is_what_its_name_says_and_prints_as_itself(cli):
-    assert len(shipped_recipes()) == 7 + 7 * 5
+    assert len(shipped_recipes()) == 8 + 7 * 5
     for name in shipped_recipes():
         config = load_config(name)
         assert name in cli("recipes")
