@@ -102,6 +102,18 @@ for os.environ["SEGKIT_ENGINE"] in ("openvino", "onnxruntime"):
     assert (home / "imported").exists()
 
 
+def test_a_signal_after_openvino_has_run_does_not_crash(model):
+    script = """
+import gc, signal, sys, numpy, segkit
+segkit.load(sys.argv[1]).predict(numpy.zeros((8, 8, 3), "uint8"))
+gc.collect()
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+signal.raise_signal(signal.SIGTERM)
+"""
+    environment = os.environ | {"SEGKIT_ENGINE": "openvino"}
+    assert subprocess.run([sys.executable, "-c", script, model], env=environment).returncode == 7
+
+
 class PretendGpu:
     """ONNX Runtime's GPU package: it lists CUDA, and goes on with the CPU if that fails to start."""
 

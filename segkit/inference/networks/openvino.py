@@ -5,6 +5,7 @@ import sys
 import threading
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,14 @@ def import_openvino() -> ModuleType:
 
 
 @cache
+def _core() -> Any:
+    """One for the whole process. Once a Core has been destroyed, the next signal, such as Ctrl-C, can crash it."""
+    return import_openvino().Core()
+
+
+@cache
 def has_bf16() -> bool:
-    return "BF16" in import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 class OpenVinoNetwork:
@@ -50,7 +57,7 @@ class OpenVinoNetwork:
         reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
         try:
             model = reader.convert(reader.load(io.BytesIO(file.network)))
-            self._request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+            self._request = _core().compile_model(model, "CPU", settings).create_infer_request()
         except Exception as error:  # the reader has types of its own
             raise InputError(
                 f"OpenVINO cannot run {file.path} ({str(error).strip()[-200:]}). "
