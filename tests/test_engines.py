@@ -102,11 +102,13 @@ for os.environ["SEGKIT_ENGINE"] in ("openvino", "onnxruntime"):
     assert (home / "imported").exists()
 
 
-def test_a_signal_after_openvino_has_run_does_not_crash(model):
+def test_a_signal_does_not_crash_after_another_thread_has_dropped_an_openvino_model(model):
     script = """
-import gc, signal, sys, numpy, segkit
-segkit.load(sys.argv[1]).predict(numpy.zeros((8, 8, 3), "uint8"))
-gc.collect()
+import gc, signal, sys, threading, segkit
+loaded = [segkit.load(sys.argv[1])]
+other = threading.Thread(target=lambda: (loaded.clear(), gc.collect()))
+other.start()
+other.join()
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 signal.raise_signal(signal.SIGTERM)
 """

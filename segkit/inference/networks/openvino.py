@@ -29,7 +29,7 @@ def import_openvino() -> ModuleType:
 
 @cache
 def _core() -> Any:
-    """One for the whole process. Once a Core has been destroyed, the next signal, such as Ctrl-C, can crash it."""
+    """One for the whole process. If another thread destroys a Core, the next signal, such as Ctrl-C, is a crash."""
     return import_openvino().Core()
 
 
